@@ -1,0 +1,15 @@
+"""How large a table or a model may be."""
+
+import os
+
+DEFAULT_MAX_GIB = 4.0
+
+
+def check_size(n_bytes: float, what: str) -> None:
+    """Refuse `what` before it is allocated, if it is over the limit that `TDMC_MAX_GIB` sets."""
+    limit = float(os.environ.get("TDMC_MAX_GIB", DEFAULT_MAX_GIB))
+    if n_bytes > limit * 2**30:
+        raise MemoryError(
+            f"{what} would take {n_bytes / 2**30:,.1f} GiB, and the limit is {limit:g} GiB. Use fewer states or "
+            "actions or, if this machine has the memory, raise the limit with the environment variable TDMC_MAX_GIB."
+        )
