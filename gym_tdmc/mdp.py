@@ -2,13 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from gym_tdmc.grid import GridLayout
+from gym_tdmc.mdp_checks import (
+    check_model_size,
+    checked_arrays,
+    checked_column,
+    checked_count,
+    checked_indices,
+    checked_names,
+    read_only,
+)
+
+if TYPE_CHECKING:
+    from gym_tdmc.mdp_toy_text import Transitions
+
+__all__ = ["GridLayout", "Start", "TabularMDP", "start_distribution", "state_index"]
+
+Start: TypeAlias = int | str | Mapping[Any, float] | ArrayLike
+"""A state's number or name, a mapping from those to probabilities, or a probability for every state."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -17,8 +37,9 @@ class TabularMDP:
 
     The outcomes of pair `k = state * n_actions + action` are entries `offsets[k]` to `offsets[k + 1]` of
     `next_states`, `probabilities`, `rewards` and `terminated`, in the order in which they are sampled.
-    A pair with no outcomes is an action that the state does not offer, and a state that offers none is terminal.
-    A model never changes: `dataclasses.replace` makes an altered one.
+    A pair with no outcomes is an action that the state does not offer, and a state that offers none is terminal:
+    every outcome that enters it is marked `terminated`.
+    A model is checked when it is made and never changes: `dataclasses.replace` makes an altered one.
     """
 
     n_states: int
@@ -32,20 +53,93 @@ class TabularMDP:
     """The probability that an episode starts in each state."""
     state_names: tuple[str, ...] | None = None
     action_names: tuple[str, ...] | None = None
+    grid: GridLayout | None = None
+    """Where the states lie on a map, if they do. Only pictures use it."""
 
     def __post_init__(self) -> None:
-        dtypes = {
-            "offsets": np.int64,
-            "next_states": np.int32,
-            "probabilities": np.float64,
-            "rewards": np.float64,
-            "terminated": np.bool_,
-            "start": np.float64,
-        }
-        for name, dtype in dtypes.items():
-            array = np.array(getattr(self, name), dtype=dtype)
-            array.flags.writeable = False
+        for count, names in (("n_states", "state_names"), ("n_actions", "action_names")):
+            object.__setattr__(self, count, checked_count(getattr(self, count), count))
+            object.__setattr__(self, names, checked_names(getattr(self, names), getattr(self, count), names))
+        for name, array in checked_arrays(self).items():
             object.__setattr__(self, name, array)
+        grid = self.grid
+        if grid is not None and (grid.rows * grid.columns, len(grid.moves)) != (self.n_states, self.n_actions):
+            raise ValueError(
+                f"The grid has {grid.rows} x {grid.columns} cells and {len(grid.moves)} moves. It needs a cell for "
+                f"each of the {self.n_states} states and a move for each of the {self.n_actions} actions."
+            )
+
+    def __repr__(self) -> str:
+        return f"TabularMDP({self.n_states:,} states, {self.n_actions:,} actions, {len(self.rewards):,} outcomes)"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Going through the constructor makes the arrays read-only again, and leaves cached results behind.
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> TabularMDP:
+        return self
+
+    @classmethod
+    def from_outcomes(
+        cls,
+        states: ArrayLike,
+        actions: ArrayLike,
+        next_states: ArrayLike,
+        probabilities: ArrayLike,
+        rewards: ArrayLike,
+        terminated: ArrayLike | None = None,
+        *,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        start: Start | None = None,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+        grid: GridLayout | None = None,
+    ) -> TabularMDP:
+        """A model from columns with one entry per outcome, in any order. Each pair's outcomes keep their order.
+
+        The counts default to the number of names, or else to the largest index plus one.
+        The start defaults to the first state that offers an action.
+        """
+        state = checked_indices(states, "states", 2**31)
+        n_outcomes = len(state)
+        if n_outcomes == 0:
+            raise ValueError("The model has no outcomes. Give at least one state an action.")
+        action = checked_indices(actions, "actions", 2**31, n_outcomes)
+        if n_states is None and state_names is not None:
+            n_states = len(state_names)
+        elif n_states is None:
+            n_states = int(max(state.max(), checked_indices(next_states, "next_states", 2**31, n_outcomes).max())) + 1
+        if n_actions is None:
+            n_actions = int(action.max()) + 1 if action_names is None else len(action_names)
+        n_states, n_actions = checked_count(n_states, "n_states"), checked_count(n_actions, "n_actions")
+        check_model_size(n_states, n_actions, n_outcomes)
+
+        pairs = checked_indices(state, "states", n_states) * n_actions + checked_indices(action, "actions", n_actions)
+        order = slice(None) if (pairs[1:] >= pairs[:-1]).all() else np.argsort(pairs, kind="stable")
+        if terminated is None:
+            terminated = np.zeros(n_outcomes, dtype=np.bool_)
+        names = checked_names(state_names, n_states, "state_names")
+        return cls(
+            n_states,
+            n_actions,
+            offsets=_offsets(np.bincount(pairs, minlength=n_states * n_actions)),
+            next_states=checked_column(next_states, "next_states", n_outcomes)[order],
+            probabilities=checked_column(probabilities, "probabilities", n_outcomes)[order],
+            rewards=checked_column(rewards, "rewards", n_outcomes)[order],
+            terminated=checked_column(terminated, "terminated", n_outcomes)[order],
+            start=start_distribution(int(state.min()) if start is None else start, n_states, names),
+            state_names=names,
+            action_names=checked_names(action_names, n_actions, "action_names"),
+            grid=grid,
+        )
+
+    @classmethod
+    def from_P(cls, P: Transitions, start: Start | None = None, n_actions: int | None = None) -> TabularMDP:
+        """A model from Gymnasium's toy-text form: `P[s][a]` lists (probability, next state, reward, terminated)."""
+        from gym_tdmc.mdp_toy_text import read_P
+
+        return read_P(P, start, n_actions)
 
     @classmethod
     def from_env(cls, env: gym.Env[Any, Any] | str) -> TabularMDP:
@@ -54,11 +148,100 @@ class TabularMDP:
 
         return model_of(env)
 
+    def to_P(self) -> Transitions:
+        """The toy-text form, with an empty list for an action that is not offered. `filled().to_P()` has none."""
+        from gym_tdmc.mdp_toy_text import write_P
+
+        return write_P(self)
+
     @cached_property
     def available(self) -> NDArray[np.bool_]:
         """Which actions each state offers, with shape (n_states, n_actions)."""
-        return (np.diff(self.offsets) > 0).reshape(self.n_states, self.n_actions)
+        return read_only((np.diff(self.offsets) > 0).reshape(self.n_states, self.n_actions), np.bool_)
+
+    @cached_property
+    def terminal(self) -> NDArray[np.bool_]:
+        """Which states offer no action, with shape (n_states,)."""
+        return read_only(np.diff(self.offsets[:: self.n_actions]) == 0, np.bool_)
+
+    @cached_property
+    def has_masks(self) -> bool:
+        """Whether some state offers some actions but not all."""
+        return bool(np.count_nonzero(self.available) < np.count_nonzero(~self.terminal) * self.n_actions)
+
+    def outcome_pairs(self) -> NDArray[np.int64]:
+        """The pair `state * n_actions + action` that each outcome belongs to."""
+        return np.repeat(np.arange(self.n_states * self.n_actions), np.diff(self.offsets))
+
+    def state_label(self, state: int) -> str:
+        """The state's name, or its number if states have no names."""
+        return str(state) if self.state_names is None else self.state_names[state]
+
+    def action_label(self, action: int) -> str:
+        """The action's name, or its number if actions have no names."""
+        return str(action) if self.action_names is None else self.action_names[action]
 
     def with_rewards(self, rewards: NDArray[np.float64]) -> TabularMDP:
         """The same transitions with another reward for each outcome."""
         return replace(self, rewards=rewards)
+
+    def filled(self) -> TabularMDP:
+        """The model as stepping sees it, in which every pair has outcomes.
+
+        An action that a state does not offer does what the state's first offered action does, so an agent that knows
+        no masks gains nothing by it. A terminal state's actions stay there, pay nothing and are `terminated`.
+        """
+        return self._filled or self
+
+    @cached_property
+    def _filled(self) -> TabularMDP | None:
+        # None stands for self, since caching self would make a cycle and keep large arrays alive.
+        if self.available.all():
+            return None
+        ends = np.flatnonzero(self.terminal)
+        actions = np.where(self.available, np.arange(self.n_actions), self.available.argmax(axis=1)[:, None])
+        sources = np.arange(self.n_states)[:, None] * self.n_actions + actions
+        firsts, counts = self.offsets[sources], np.diff(self.offsets)[sources]
+        # Each terminal state's loop is one extra outcome, placed after the model's own.
+        firsts[ends], counts[ends] = len(self.rewards) + np.arange(len(ends))[:, None], 1
+        offsets = _offsets(counts.ravel())
+        check_model_size(self.n_states, self.n_actions, int(offsets[-1]))
+        picks = np.arange(offsets[-1]) + np.repeat(firsts.ravel() - offsets[:-1], counts.ravel())
+
+        def gather(column: NDArray[Any], loop: ArrayLike) -> NDArray[Any]:
+            return np.append(column, np.full(len(ends), loop, dtype=column.dtype))[picks]
+
+        return replace(
+            self,
+            offsets=offsets,
+            next_states=gather(self.next_states, ends),
+            probabilities=gather(self.probabilities, 1.0),
+            rewards=gather(self.rewards, 0.0),
+            terminated=gather(self.terminated, True),
+        )
+
+
+def state_index(state: Any, n_states: int, names: Sequence[str] | None = None) -> int:
+    """The number of a state that is given by its number or its name."""
+    if isinstance(state, str) and names is not None and state in names:
+        return names.index(state)
+    if isinstance(state, int | np.integer) and 0 <= state < n_states:
+        return int(state)
+    or_name = "" if names is None else f", or a name such as {names[0]!r}"
+    raise ValueError(f"There is no state {state!r}. Give a number from 0 to {n_states - 1}{or_name}.")
+
+
+def start_distribution(start: Start, n_states: int, names: Sequence[str] | None = None) -> NDArray[np.float64]:
+    """The probability of starting in each state, from any form of `Start`."""
+    if not isinstance(start, Mapping) and np.ndim(start) > 0:
+        return checked_column(start, "start", n_states)
+    distribution = np.zeros(n_states)
+    for state, probability in start.items() if isinstance(start, Mapping) else [(start, 1.0)]:
+        distribution[state_index(state, n_states, names)] += probability
+    return distribution
+
+
+def _offsets(counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    offsets = np.zeros(len(counts) + 1, dtype=np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
