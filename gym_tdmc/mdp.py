@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -142,11 +143,49 @@ class TabularMDP:
         return read_P(P, start, n_actions)
 
     @classmethod
+    def from_arrays(
+        cls,
+        transitions: Any,
+        rewards: Any,
+        *,
+        terminal_states: Iterable[int | str | bool] = (),
+        start: Start | None = None,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+    ) -> TabularMDP:
+        """A model from probabilities `transitions[s, a, s']`, and `rewards[s, a]` or `rewards[s, a, s']`.
+
+        A three-way table may also be a matrix with the row `s * n_actions + a`, dense or sparse, or a list with one
+        sparse matrix per action. A row of zeros is an action that is not offered.
+        `terminal_states` holds numbers, names or one flag per state; the rows of those states are ignored.
+        """
+        from gym_tdmc.mdp_arrays import read_arrays
+
+        return read_arrays(transitions, rewards, terminal_states, start, state_names, action_names)
+
+    @classmethod
+    def from_csv(cls, path: str | os.PathLike[str], start: Start | None = None) -> TabularMDP:
+        """A model from a CSV with the columns state, action, next_state, probability, reward and maybe terminated.
+
+        A state with no rows is terminal. `start` uses the file's labels, and defaults to the file's `start` column
+        or else to the first state.
+        """
+        from gym_tdmc.csv_reader import read_csv
+
+        return read_csv(path, start)
+
+    @classmethod
     def from_env(cls, env: gym.Env[Any, Any] | str) -> TabularMDP:
         """The model of an environment as it is now, seen through its wrappers."""
         from gym_tdmc.models import model_of
 
         return model_of(env)
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write a file from which `from_csv` gives this model back exactly. Only `grid` is left out, with a warning."""
+        from gym_tdmc.csv_writer import write_csv
+
+        write_csv(self, path)
 
     def to_P(self) -> Transitions:
         """The toy-text form, with an empty list for an action that is not offered. `filled().to_P()` has none."""

@@ -1,0 +1,201 @@
+"""Reading a model from a CSV with one row per outcome. docs/models.md describes the format."""
+
+from __future__ import annotations
+
+import csv
+import difflib
+import os
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count
+from typing import Any, TextIO
+
+import numpy as np
+
+from gym_tdmc.csv_labels import find_lookalike, number_labels, whole_number
+from gym_tdmc.csv_numbers import NumberReader
+from gym_tdmc.mdp import Start, TabularMDP
+from gym_tdmc.mdp_checks import PairError
+
+REQUIRED = ("state", "action", "next_state", "probability", "reward")
+COLUMNS = (*REQUIRED, "terminated", "start")
+
+# Other columns are ignored, so the usual synonyms of an optional one have to be known or its content would be lost.
+_HEADINGS = {column.replace("_", ""): column for column in COLUMNS} | {"done": "terminated", "terminal": "terminated"}
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0", ""), False)
+
+
+def read_csv(path: str | os.PathLike[str], start: Start | None) -> TabularMDP:
+    try:
+        with open(path, encoding="utf-8-sig", newline="") as file:
+            sheet = _Sheet(file)
+        return sheet.model(start)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text ({error.reason}). Save it as 'CSV UTF-8'.") from None
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+class _Sheet:
+    """The cells of a file, kept as compact columns so that millions of rows fit in memory."""
+
+    def __init__(self, file: TextIO) -> None:
+        delimiter, header_line, headings = _find_header(file)
+        # Each distinct cell gets a code when it is first seen. What the codes mean is decided once all are known.
+        self.state_codes: dict[str, int] = defaultdict(count().__next__)
+        self.action_codes: dict[str, int] = defaultdict(count().__next__)
+        self.next_codes: dict[str, int] = defaultdict(count().__next__)
+        self.lines, self.states, self.actions, self.next_states = (array("q") for _ in range(4))
+        self.terminated = array("b")
+        self.numbers = NumberReader(delimiter)
+        self.starts = NumberReader(delimiter)
+        self.start_cells: list[tuple[int, int]] = []
+        for line, cells in _rows(file, delimiter, header_line, headings):
+            self._add(line, *cells)
+
+    def _add(
+        self, line: int, state: str, action: str, next_state: str, probability: str, reward: str, end: str, start: str
+    ) -> None:
+        has_state, has_action = bool(state.strip()), bool(action.strip())
+        if has_state and (start := start.strip()):
+            self.starts.add(str(int(_FLAGS[start.lower()])) if start.lower() in _FLAGS else start, line, "start")
+            self.start_cells.append((line, self.state_codes[state]))
+        if has_state and has_action and next_state.strip():
+            self.lines.append(line)
+            self.states.append(self.state_codes[state])
+            self.actions.append(self.action_codes[action])
+            self.next_states.append(self.next_codes[next_state])
+            self.numbers.add(probability, line, "probability")
+            self.numbers.add(reward, line, "reward")
+            self.terminated.append(_FLAGS[end] if end in _FLAGS else _flag(end, line))
+            return
+        no_outcome = not (next_state + probability + reward + end).strip()
+        if no_outcome and has_action and not has_state and not start.strip():
+            self.action_codes[action]  # A row with only an action fixes that action's place in the order.
+        elif not (no_outcome and has_state and start and not has_action):
+            missing = "state" if not has_state else "action" if not has_action else "next_state"
+            raise ValueError(f"line {line}: the {missing} is empty. Fill it in, or delete the row if it is a note.")
+
+    def model(self, start: Start | None) -> TabularMDP:
+        if not self.lines:
+            raise ValueError("there are no rows under the header. Write one row per outcome.")
+        indices, state_names = number_labels([*self.state_codes, *self.next_codes])
+        of_state, of_next = np.split(np.array(indices), [len(self.state_codes)])
+        of_action, action_names = number_labels(list(self.action_codes))
+        states, next_states = of_state[self.states], of_next[self.next_states]
+        actions = np.array(of_action)[self.actions]
+        n_states, n_actions = max(indices) + 1, max(of_action) + 1
+        if state_names is not None:
+            self._refuse_misspelt_ends(state_names, of_state, next_states)
+        if start is None and self.start_cells:
+            start = self._start(of_state)
+        elif isinstance(start, dict):
+            start = {_as_labelled(state, state_names): probability for state, probability in start.items()}
+        else:
+            start = _as_labelled(start, state_names)
+        probabilities, rewards = self.numbers.values().reshape(-1, 2).T
+        try:
+            return TabularMDP.from_outcomes(
+                states,
+                actions,
+                next_states,
+                probabilities,
+                rewards,
+                self.terminated,
+                n_states=n_states,
+                n_actions=n_actions,
+                start=start,
+                state_names=state_names,
+                action_names=action_names,
+            )
+        except PairError as error:
+            lines = np.array(self.lines)[states * n_actions + actions == error.pair].tolist()
+            listed = ", ".join(map(str, lines[:8])) + (", ..." if len(lines) > 8 else "")
+            raise ValueError(f"{'lines' if len(lines) > 1 else 'line'} {listed}: {error}") from None
+
+    def _refuse_misspelt_ends(self, names: tuple[str, ...], listed: Any, next_states: Any) -> None:
+        """A state without rows is terminal, so `Home` for `home` would end episodes without a word."""
+        ends = np.ones(len(names), dtype=np.bool_)
+        ends[listed] = False
+        if found := find_lookalike((names[end] for end in np.flatnonzero(ends)), (names[state] for state in listed)):
+            line = self.lines[int(np.argmax(next_states == names.index(found[0])))]
+            raise ValueError(
+                f"line {line}: the next_state {found[0]!r} has no rows, but {found[1]!r} has. "
+                "Spell them alike if they are one state, or rename one."
+            )
+
+    def _start(self, of_state: Any) -> dict[int, float]:
+        start: dict[int, float] = {}
+        for (line, code), probability in zip(self.start_cells, self.starts.values().tolist(), strict=True):
+            if (earlier := start.setdefault(int(of_state[code]), probability)) != probability:
+                raise ValueError(
+                    f"line {line}: the start is {probability:g}, but {earlier:g} on an earlier row of the same state. "
+                    "Give each state one start probability."
+                )
+        return start
+
+
+def _as_labelled(state: Any, names: tuple[str, ...] | None) -> Any:
+    """In a file that numbers its states, `start=1` and `start="1"` both mean the state that the file calls 1."""
+    if not isinstance(state, int | np.integer | str) or (number := whole_number(str(state))) is None:
+        return state
+    if names is None:
+        return number
+    return str(state) if all(whole_number(name) is not None for name in names) else state
+
+
+def _flag(cell: str, line: int) -> bool:
+    number = whole_number(cell)
+    flag = _FLAGS.get(cell.strip().lower() if number is None else str(number))
+    if flag is None:
+        raise ValueError(f"line {line}: terminated is {cell.strip()!r}. Write TRUE, FALSE, 1 or 0.")
+    return flag
+
+
+def _find_header(file: TextIO) -> tuple[str, int, list[str]]:
+    """The delimiter, the header's line and its headings. Whatever is above the header is a title."""
+    nearest: tuple[int, list[str]] = (1, list(REQUIRED))
+    for line, text in enumerate(file, start=1):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+            keys = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
+            headings = [_HEADINGS.get(key, key) for key in keys]
+            missing = [column for column in REQUIRED if column not in headings]
+            if not missing:
+                _check_headings(headings, line)
+                return delimiter, line, headings
+            if len(missing) < len(nearest[1]):
+                nearest = line, missing
+        if line == 100:
+            break
+    raise ValueError(
+        f"line {nearest[0]}: the header has no column {', '.join(nearest[1])}. "
+        f"Name the columns {', '.join(REQUIRED)} and, if you need it, terminated."
+    )
+
+
+def _check_headings(headings: list[str], line: int) -> None:
+    for column in COLUMNS:
+        if headings.count(column) > 1:
+            raise ValueError(f"line {line}: there are {headings.count(column)} {column} columns. Keep one.")
+    if "terminated" not in headings and (close := difflib.get_close_matches("terminated", headings, 1, 0.75)):
+        raise ValueError(f"line {line}: the column {close[0]!r} looks like terminated. Name it so, or less alike.")
+
+
+def _rows(file: TextIO, delimiter: str, header_line: int, headings: list[str]) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with its line, as one cell for each of `COLUMNS`."""
+    width = max(position for position, heading in enumerate(headings) if heading) + 1
+    positions = [headings.index(column) if column in headings else width for column in COLUMNS]
+    reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        line = header_line + reader.line_num
+        if len(row) > width and "".join(row[width:]).strip():
+            raise ValueError(
+                f"line {line}: the row has {len(row)} cells and the header {width}. "
+                f"Put quotes around any cell that contains {delimiter!r}."
+            )
+        if "".join(row).strip():
+            row += [""] * (width + 1 - len(row))
+            yield line, [row[position] for position in positions]

@@ -1,0 +1,54 @@
+"""Keeping a model in step with a toy-text `P` dictionary that its user may edit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.mdp_toy_text import Transitions
+
+
+class EditableP:
+    """The dictionary that `env.P` hands out, and a snapshot that shows whether it has been edited."""
+
+    def __init__(self, mdp: TabularMDP) -> None:
+        # Tools that read `P` expect outcomes for every pair, so those that are not offered show their stand-ins.
+        self.P = mdp.filled().to_P()
+        self._snapshot = _copy(self.P)
+
+    def edited(self) -> bool:
+        return self._snapshot != self.P
+
+    def edited_at(self, state: int) -> bool:
+        try:
+            return self.P[state] != self._snapshot[state]
+        except KeyError:
+            return True
+
+    def apply_to(self, mdp: TabularMDP) -> TabularMDP:
+        """`mdp` with the transitions that `P` now holds."""
+        if not isinstance(self.P, dict) or set(self.P) != set(range(mdp.n_states)):
+            raise ValueError(
+                f"P must be a dict with the keys 0 to {mdp.n_states - 1}. For other states, make a new env."
+            )
+        if not all(isinstance(row, dict) for row in self.P.values()):
+            raise ValueError("Each P[state] must be a dict from actions to lists of outcomes.")
+        offered = {state: dict(row) for state, row in self.P.items()}
+        for state, action in zip(*(indices.tolist() for indices in (~mdp.available).nonzero()), strict=True):
+            # A stand-in that was left alone, or was edited along with the action it copies, is still a stand-in.
+            row, original = self.P[state], int(mdp.available[state].argmax())
+            copied = not mdp.terminal[state] and row.get(action) == row.get(original)
+            if copied or row.get(action) == self._snapshot[state].get(action):
+                offered[state].pop(action, None)
+        edited = TabularMDP.from_P(offered, mdp.start, mdp.n_actions)
+        self._snapshot = _copy(self.P)
+        return replace(edited, state_names=mdp.state_names, action_names=mdp.action_names, grid=mdp.grid)
+
+
+def _copy(P: Transitions) -> dict[int, dict[int, Any]]:
+    # Tuples are shared, so that comparing them is a test of identity. Slicing copies an outcome that is a list.
+    return {
+        state: {action: [outcome[:] for outcome in outcomes] for action, outcomes in row.items()}
+        for state, row in P.items()
+    }

@@ -1,0 +1,16 @@
+"""The ids that `gym.make` knows once `gym_tdmc` is imported."""
+
+import gymnasium as gym
+
+
+def register_envs() -> None:
+    gym.register("TDMC-RandomMDP-v0", "gym_tdmc.envs.random_mdp:make_random_mdp", max_episode_steps=200)
+    gym.register(
+        "TDMC-CartPole-v0", "gym_tdmc.envs.cartpole:make_cartpole", max_episode_steps=500, reward_threshold=475
+    )
+    gym.register("TDMC-RandomWalk-v0", "gym_tdmc.envs.textbook:make_random_walk")
+    gym.register("TDMC-MaximizationBias-v0", "gym_tdmc.envs.textbook:make_maximization_bias")
+    gym.register("TDMC-Gambler-v0", "gym_tdmc.envs.textbook:make_gambler")
+    gym.register("TDMC-Gridworld-v0", "gym_tdmc.envs.gridworld:make_gridworld")
+    gym.register("TDMC-WindyGridworld-v0", "gym_tdmc.envs.gridworld:make_gridworld", kwargs={"map_name": "windy"})
+    gym.register("TDMC-DynaMaze-v0", "gym_tdmc.envs.gridworld:make_gridworld", kwargs={"map_name": "dyna-maze"})
