@@ -1,0 +1,73 @@
+"""Checks of what callers pass to the planners."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gym_tdmc.mdp import TabularMDP
+
+
+def as_mdp(model: TabularMDP | gym.Env[Any, Any] | str) -> TabularMDP:
+    if isinstance(model, TabularMDP):
+        return model
+    if isinstance(model, gym.Env | str):
+        return TabularMDP.from_env(model)
+    raise TypeError(
+        f"Planning needs a TabularMDP, an environment or an environment's id, not a {type(model).__name__}. "
+        "TabularMDP.from_arrays and TabularMDP.from_csv build a model from your own data."
+    )
+
+
+def as_gamma(gamma: float) -> float:
+    if not (isinstance(gamma, float | Real) and 0 <= gamma <= 1):
+        raise ValueError(f"gamma must be a number from 0 to 1, not {gamma!r}.")
+    return float(gamma)
+
+
+def as_count(value: int, name: str) -> int:
+    if not (isinstance(value, int | Integral) and value >= 1):
+        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    return int(value)
+
+
+def as_actions(mdp: TabularMDP, policies: ArrayLike) -> NDArray[np.integer]:
+    """Deterministic policies, with shape (..., n_states)."""
+    actions = np.asarray(policies)
+    if actions.shape[-1:] != (mdp.n_states,):
+        raise ValueError(
+            f"A policy needs one action for each of the {mdp.n_states} states, along its last axis, "
+            f"but the shape is {actions.shape}."
+        )
+    if actions.dtype.kind not in "iu":
+        raise ValueError(f"A policy's actions must be integers, not {actions.dtype}. Convert them with astype(int).")
+    wrong = (actions < 0) | (actions >= mdp.n_actions)
+    if wrong.any():
+        where = tuple(np.argwhere(wrong)[0])
+        raise ValueError(
+            f"The policy takes action {actions[where]} in state {mdp.state_label(where[-1])}, "
+            f"but actions run from 0 to {mdp.n_actions - 1}."
+        )
+    return actions
+
+
+def as_probabilities(mdp: TabularMDP, policy: ArrayLike) -> NDArray[np.float64]:
+    """A stochastic policy, with shape (n_states, n_actions) and rows that sum to 1."""
+    chances = np.asarray(policy, dtype=np.float64)
+    if chances.shape != (mdp.n_states, mdp.n_actions):
+        raise ValueError(
+            f"A policy is actions of shape ({mdp.n_states},) or probabilities of shape "
+            f"({mdp.n_states}, {mdp.n_actions}), but the shape is {chances.shape}. "
+            "For several policies at once, use start_values."
+        )
+    totals = chances.sum(axis=1, keepdims=True)
+    valid = (chances >= 0).all(axis=1) & (np.abs(totals[:, 0] - 1) <= 1e-6)
+    if not valid.all():
+        state = int(valid.argmin())
+        raise ValueError(
+            f"The policy's probabilities in state {mdp.state_label(state)} are {chances[state]}. "
+            "They must be at least 0 and sum to 1."
+        )
+    return chances / totals

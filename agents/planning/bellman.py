@@ -1,0 +1,91 @@
+"""The Bellman operator of one model at one discount, with what is known of its rounding."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gym_tdmc.mdp import TabularMDP
+from tdmc_agents.planning import sweeps
+from tdmc_agents.planning.background import interruptibly
+from tdmc_agents.planning.sweeps import EPSILON, Flags, Floats, Integers
+
+
+class Greedy(NamedTuple):
+    """What a table of action values says to do."""
+
+    values: Floats
+    q_values: Floats
+    policy: Integers
+    optimal_actions: Flags
+
+
+class Bellman:
+    """Runs the compiled sweeps on a model, and owns their working memory."""
+
+    def __init__(self, mdp: TabularMDP, gamma: float) -> None:
+        self.mdp, self.gamma = mdp, gamma
+        self.shape = (mdp.n_states, mdp.n_actions)
+        self.size = max(len(mdp.next_states), len(mdp.offsets))
+        self.transitions = (mdp.offsets, mdp.next_states, mdp.probabilities, mdp.terminated)
+        self.rewards, summary = np.empty(self.shape), np.empty(7)
+        interruptibly(self.size, sweeps.summarize, *self.transitions, mdp.rewards, gamma, self.rewards, summary)
+        modulus, self.mean_modulus, widest, self.cancelled, mean_jump, policy_size, floor = summary.tolist()
+
+        # A sum of n products is off by at most n * EPSILON / 2 times the sum of their sizes. For an action near the
+        # best, a reward is at most twice the largest value and the future at most once.
+        self.precision = (1.5 * widest + 3) * EPSILON
+        self.modulus = modulus * (1 + widest * EPSILON)
+        # The value of a constant V with T V >= V. Sweeps rise from it to the optimum.
+        self.floor: float = floor
+        # Successors drawn at random are a third of the states away, on average.
+        self.local: bool = mean_jump < 0.1 * mdp.n_states
+
+        self.vectors = np.zeros((4, mdp.n_states))
+        self.q_values = np.empty(self.shape)
+        self.policy = np.zeros(mdp.n_states, np.int64)
+        self.links = np.empty(mdp.n_states + int(policy_size), np.uint32)
+        self.weights = np.empty(int(policy_size))
+        self.report = np.zeros(3)
+
+    def iterate(self, in_place: bool, max_sweeps: int, target: float, done: int, limit: int) -> int:
+        """Carry on from the values in `vectors[0]`, as `sweeps.iterate` describes."""
+        return interruptibly(
+            self.size,
+            sweeps.iterate,
+            *self.transitions,
+            self.rewards,
+            self.gamma,
+            self.vectors,
+            self.q_values,
+            self.policy,
+            self.links,
+            self.weights,
+            in_place,
+            min(self.mean_modulus, 1 - EPSILON),
+            max_sweeps,
+            target,
+            self.precision,
+            done,
+            limit,
+            self.report,
+        )
+
+    def back_up(self, values: Floats) -> None:
+        """Set `q_values` to one step's look ahead from `values`."""
+        self.vectors[0] = values
+        self.iterate(False, 0, np.inf, 0, 1)
+
+    def rounding(self) -> float:
+        """How far rounding can have moved a value in the last backup."""
+        residual, largest, _ = self.report.tolist()
+        if not residual + largest < np.inf:
+            raise OverflowError("The values are too large for float64. Scale the rewards down.")
+        return self.precision * (largest + residual + self.cancelled) + 2 * sweeps.NEGLIGIBLE
+
+    def greedy(self, error: float, slack: float) -> Greedy:
+        """The choices that `q_values` imply, if each is within `error`. The policy may give up `slack` a step."""
+        values, optimal = np.empty(self.shape[0]), np.empty(self.shape, np.bool_)
+        tie = 2 * error
+        arguments = (self.q_values, tie, min(tie, slack), values, self.policy, optimal, self.mdp.offsets)
+        interruptibly(self.size, sweeps.choose, *arguments)
+        return Greedy(values, self.q_values, self.policy, optimal)

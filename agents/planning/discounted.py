@@ -1,0 +1,82 @@
+"""Planning with gamma below 1."""
+
+import math
+
+import numpy as np
+
+from tdmc_agents.planning.bellman import Bellman
+from tdmc_agents.planning.choices import Choices
+from tdmc_agents.planning.policy_iteration import policy_iteration
+from tdmc_agents.planning.sweeps import EPSILON, FINISHED, RESIDUAL, Floats
+
+# Progress is judged over this many iterations.
+WINDOW = 16
+# About how many outcomes the backups of one compiled call may read.
+BATCH = 4_000_000
+
+
+def solve_discounted(bellman: Bellman, method: str, tol: float, max_iterations: int) -> tuple[float, int, str]:
+    """Fill `bellman.q_values`. Returns the error bound, the iterations and the method that finished the job."""
+    if bellman.modulus >= 1:
+        raise ValueError(f"gamma={bellman.gamma!r} cannot be told from 1 at this model's precision. Use gamma=1.")
+    bound, done, used = converge(bellman, method, tol, 0, max_iterations)
+    if bound > tol and done < max_iterations:
+        # Rounding is in the way, and it is in proportion to the values. What they lack is small, and is the optimal
+        # value of the same model with their advantages as its rewards.
+        values = bellman.q_values.max(axis=1)
+        advantages, rounding = precise_advantages(bellman, values)
+        bellman.rewards, bellman.cancelled = advantages, 0.0
+        bellman.floor = min(0.0, advantages.max(axis=1).min()) / (1 - bellman.modulus)
+        bound, done, used = converge(bellman, method, tol / 2, done, max_iterations)
+        bellman.q_values += values[:, None]
+        bound += rounding / (1 - bellman.modulus) + EPSILON * float(np.abs(values).max())
+    return bound, done, used
+
+
+def converge(bellman: Bellman, method: str, tol: float, done: int, max_iterations: int) -> tuple[float, int, str]:
+    """Iterate until the bound is within `tol`, rounding forbids that, or the iterations run out."""
+    target = 0.99 * tol * (1 - bellman.modulus)
+    used = "modified_policy_iteration" if method == "auto" else method
+    in_place = bellman.local
+    bellman.vectors[0] = bellman.floor
+    batch = max(1, min(WINDOW, BATCH // bellman.size))
+    judged_at, judged_residual = done, math.inf
+    finished = False
+
+    while used != "policy_iteration" and done < max_iterations and not finished:
+        max_sweeps = 0 if used == "value_iteration" else 16 if in_place else 40
+        done = bellman.iterate(in_place, max_sweeps, target, done, min(done + batch, max_iterations))
+        finished = bool(bellman.report[FINISHED])
+        if finished or done < judged_at + WINDOW:
+            continue
+        residual = bellman.report[RESIDUAL]
+        if not residual < judged_residual / (10 if max_sweeps else 2):
+            if not in_place:
+                # The model mixes slowly after all, and adding the series may even have done harm.
+                in_place, residual = True, math.inf
+                bellman.vectors[0] = bellman.floor
+            elif method == "auto" and done**2 > bellman.mdp.n_states:
+                used = "policy_iteration"
+        judged_at, judged_residual = done, residual
+
+    if not finished:
+        bellman.back_up(bellman.vectors[0])
+    if used == "policy_iteration" and done < max_iterations:
+        choices = Choices.of(bellman.mdp, bellman.gamma).paying(bellman.rewards)
+        start = choices.best(bellman.q_values.ravel()[choices.pairs])
+        _, values, iterations = policy_iteration(choices, start, target / 2, max_iterations - done)
+        done += iterations
+        bellman.back_up(values)
+    bound = (bellman.modulus * float(bellman.report[RESIDUAL]) + bellman.rounding()) / (1 - bellman.modulus)
+    return bound, done, used
+
+
+def precise_advantages(bellman: Bellman, values: Floats) -> tuple[Floats, float]:
+    """Q - V for each pair, in the platform's widest floats, and a bound on its rounding."""
+    mdp, wide = bellman.mdp, np.longdouble
+    futures = wide(bellman.gamma) * np.where(mdp.terminated, 0.0, values[mdp.next_states]).astype(wide)
+    offered = mdp.available.ravel()
+    q_values = bellman.rewards.astype(wide)
+    q_values.ravel()[offered] = np.add.reduceat(mdp.probabilities * (mdp.rewards + futures), mdp.offsets[:-1][offered])
+    precision = bellman.precision * float(np.finfo(wide).eps) / EPSILON
+    return (q_values - values[:, None]).astype(float), precision * (float(np.abs(values).max()) + bellman.cancelled)

@@ -1,0 +1,104 @@
+"""The exact worth of given policies."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gym_tdmc.mdp import TabularMDP
+from tdmc_agents.planning.arguments import as_actions, as_count, as_gamma, as_mdp, as_probabilities
+from tdmc_agents.planning.chains import chances, totals
+from tdmc_agents.planning.choices import Choices, without_noise
+from tdmc_agents.planning.graphs import reached_from
+from tdmc_agents.planning.linear import FACTORED
+from tdmc_agents.planning.sweeps import Floats, Integers
+
+# About how many states of small chains are solved as one system.
+STACK = 20_000
+
+
+def policy_values(model: TabularMDP | gym.Env[Any, Any] | str, policy: ArrayLike, gamma: float) -> Floats:
+    """The expected return from each state under actions (n_states,) or probabilities (n_states, n_actions).
+
+    An action that a state does not offer acts as the first that it does. With gamma 1, a loop that pays nothing adds
+    nothing, one that gains or loses on average is worth inf or -inf, and a sum with no limit is nan.
+    """
+    from scipy.sparse import csr_array
+
+    gamma, mdp = as_gamma(gamma), as_mdp(model)
+    choices, states = Choices.of(mdp, gamma), np.arange(mdp.n_states)
+    if np.ndim(policy) < 2:
+        return totals(choices.take(acting_pairs(mdp)[states, as_actions(mdp, policy)]))
+    shares = as_probabilities(mdp, policy).ravel()
+    mix = csr_array((shares, (choices.states, acting_pairs(mdp).ravel())), (mdp.n_states, len(shares)))
+    mix.eliminate_zeros()
+    rewards = without_noise(mix @ choices.rewards, mix @ np.abs(choices.rewards))
+    return totals(Choices(mix @ choices.moves, rewards, mix @ choices.ending, states, states))
+
+
+def start_values(model: TabularMDP | gym.Env[Any, Any] | str, policies: ArrayLike, gamma: float) -> Floats:
+    """The expected return from the model's start, for each of an array (..., n_states) of deterministic policies."""
+    gamma, mdp = as_gamma(gamma), as_mdp(model)
+    return from_start(mdp, Choices.of(mdp, gamma), policies, lambda chain: totals(chain, mdp.n_states))
+
+
+def reach_probabilities(
+    model: TabularMDP | gym.Env[Any, Any] | str, policies: ArrayLike, outcomes: ArrayLike, horizon: int | None = None
+) -> Floats:
+    """For each of an array (..., n_states) of policies, the chance that an episode takes a marked transition.
+
+    `outcomes` has one bool for each outcome of the model. With a `horizon`, only that many steps count.
+    """
+    mdp, marked = as_mdp(model), np.asarray(outcomes)
+    horizon = None if horizon is None else as_count(horizon, "horizon")
+    if marked.dtype != bool or marked.shape != mdp.next_states.shape:
+        raise ValueError(
+            f"outcomes must be a bool for each of the model's {len(mdp.next_states)} outcomes, such as "
+            f"mdp.next_states == goal, not {marked.dtype} of shape {marked.shape}."
+        )
+    choices = Choices.of(replace(mdp, rewards=marked.astype(float), terminated=mdp.terminated | marked), 1.0)
+    # The two sums have the same terms where every ending is marked, so the difference is then exactly 0.
+    choices = replace(choices, ending=choices.ending - choices.rewards)
+    reached = from_start(mdp, choices, policies, lambda chain: chances(chain, horizon, mdp.n_states))
+    return np.clip(reached, 0, 1, out=reached)
+
+
+def acting_pairs(mdp: TabularMDP) -> Integers:
+    """The pair that each (state, action) acts as."""
+    actions = np.where(mdp.available, np.arange(mdp.n_actions), mdp.available.argmax(axis=1, keepdims=True))
+    return actions + mdp.n_actions * np.arange(mdp.n_states)[:, None]
+
+
+def from_start(mdp: TabularMDP, choices: Choices, policies: ArrayLike, measure: Callable[[Choices], Floats]) -> Floats:
+    """The mean over the start states of what `measure` says of each policy's chain."""
+    actions = as_actions(mdp, policies)
+    compact = np.ascontiguousarray(actions.reshape(-1, mdp.n_states), np.min_scalar_type(mdp.n_actions))
+    # Rows compare far faster as strings of bytes than with np.unique(axis=0).
+    keys = compact.view(f"V{compact.itemsize * mdp.n_states}").ravel()
+    _, distinct, inverse = np.unique(keys, return_index=True, return_inverse=True)
+
+    pairs, states, starts = acting_pairs(mdp), np.arange(mdp.n_states), mdp.start > 0
+    batch = STACK // mdp.n_states if mdp.n_states <= FACTORED else 1
+    results = np.empty(len(distinct))
+    for first in range(0, len(distinct), batch):
+        rows = pairs[states, compact[distinct[first : first + batch]]]
+        chain = side_by_side(choices, rows)
+        chain = chain.stopped(~reached_from(chain.moves, np.tile(starts, len(rows))))
+        measures = measure(chain).reshape(rows.shape)[:, starts]
+        with np.errstate(invalid="ignore"):  # inf from one start and -inf from another is rightly nan
+            results[first : first + batch] = (measures * mdp.start[starts]).sum(axis=1)
+    return results[inverse].reshape(actions.shape[:-1])
+
+
+def side_by_side(choices: Choices, rows: Integers) -> Choices:
+    """One chain that holds, unconnected, the chain of each policy in `rows`."""
+    from scipy.sparse import csr_array
+
+    chain, states = choices.take(rows.ravel()), np.arange(rows.size)
+    heads = chain.moves.indices + chain.sources // choices.n_states * choices.n_states
+    return replace(
+        chain, moves=csr_array((chain.moves.data, heads, chain.moves.indptr), (rows.size,) * 2), states=states
+    )

@@ -1,0 +1,82 @@
+"""What can happen at all in a model, whatever the chances: reaching, looping and ending."""
+
+import numpy as np
+
+from tdmc_agents.planning.choices import Choices, Sparse
+from tdmc_agents.planning.sweeps import Flags, Integers
+
+
+def reached_from(edges: Sparse, origins: Flags) -> Flags:
+    """The nodes to which a path leads from any of `origins`. Transpose `edges` for those that lead to them."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import breadth_first_order
+
+    if not origins.any():
+        return origins.copy()
+    edges, root = edges.tocsr(), len(origins)
+    heads = np.append(edges.indices, np.flatnonzero(origins))
+    rooted = csr_array((np.ones(len(heads)), heads, np.append(edges.indptr, len(heads))), (root + 1, root + 1))
+    reached = np.zeros(root + 1, bool)
+    reached[breadth_first_order(rooted, root, return_predecessors=False)] = True
+    return reached[:-1]
+
+
+def components(choices: Choices) -> tuple[Integers, Flags]:
+    """Each state's strongly connected component, and which rows can leave theirs or end."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    sources, heads = choices.sources, choices.moves.indices
+    tails = choices.states[sources]
+    edges = csr_array((np.ones(len(heads)), (tails, heads)), (choices.n_states,) * 2)
+    _, labels = connected_components(edges, connection="strong")
+    leaving = choices.ending > 0
+    leaving[sources[labels[tails] != labels[heads]]] = True
+    return labels, leaving
+
+
+def closed_classes(chain: Choices) -> tuple[Integers, Flags]:
+    """Each state's component in a chain, and whether that is a loop which the chain never leaves."""
+    labels, leaving = components(chain)
+    return labels, np.bincount(labels, leaving)[labels] == 0
+
+
+def end_components(choices: Choices, allowed: Flags) -> tuple[Integers, Flags]:
+    """The largest sets of states in which `allowed` rows can go round for ever: their labels, and those rows."""
+    inside = allowed & (choices.ending == 0)
+    entering = choices.moves.tocsc()
+    while True:
+        labels, leaving = components(choices.take(inside))
+        if not leaving.any():
+            return labels, inside
+        # A state that loses its last row takes with it the rows that lead there. Following that up here spares a
+        # search of the whole graph for each link of a chain.
+        remaining = np.bincount(choices.states[inside], minlength=choices.n_states)
+        dropped = np.flatnonzero(inside)[leaving]
+        while len(dropped):
+            inside[dropped] = False
+            owners = choices.states[dropped]
+            np.subtract.at(remaining, owners, 1)
+            exposed = entering[:, np.unique(owners[remaining[owners] == 0])].indices
+            dropped = np.unique(exposed[inside[exposed]])
+
+
+def way_out(choices: Choices) -> Integers:
+    """For each state, the row that begins its likeliest path to an end, or a negative number if it has no path.
+
+    Any path would end in time, but a policy of unlikely ones can take so long that its values cannot be computed.
+    """
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import dijkstra
+
+    # The nodes are the states, the rows and the end, and the edges run backwards in time.
+    n_states, rows = choices.n_states, np.arange(len(choices.states))
+    end, exits = n_states + len(rows), np.flatnonzero(choices.ending > 0)
+    moves = choices.moves.copy()
+    moves.sum_duplicates()
+    moves = moves.tocoo()
+    tails = np.concatenate([moves.col, np.full(len(exits), end), n_states + rows]).astype(np.int32)
+    heads = np.concatenate([n_states + moves.row, n_states + exits, choices.states]).astype(np.int32)
+    lengths = 0.01 - np.log(np.concatenate([moves.data, choices.ending[exits], np.ones(len(rows))]))
+    _, previous = dijkstra(csr_array((lengths, (tails, heads)), (end + 1,) * 2), indices=end, return_predecessors=True)
+    return previous[:n_states].astype(np.int64) - n_states

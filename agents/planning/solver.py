@@ -1,0 +1,100 @@
+"""`solve`, and the `Solution` that it returns."""
+
+import warnings
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gym_tdmc.mdp import TabularMDP
+from tdmc_agents.planning.arguments import as_count, as_gamma, as_mdp
+from tdmc_agents.planning.bellman import Bellman
+from tdmc_agents.planning.discounted import solve_discounted
+from tdmc_agents.planning.horizon import solve_horizon
+from tdmc_agents.planning.sweeps import Flags, Floats, Integers
+from tdmc_agents.planning.undiscounted import solve_undiscounted
+
+METHODS = ("auto", "value_iteration", "policy_iteration", "modified_policy_iteration")
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A solution could not be shown to be within the tolerance."""
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The optimal values and actions of a model. With a horizon, they are those of the first step."""
+
+    values: Floats = field(repr=False)
+    """The best expected return from each state."""
+    q_values: Floats = field(repr=False)
+    """Shape (n_states, n_actions): -inf for an action that is not offered, and all 0 in a terminal state."""
+    policy: Integers = field(repr=False)
+    """An action for each state that earns `values`: the first of the tied ones, where that is safe."""
+    optimal_actions: Flags = field(repr=False)
+    """Shape (n_states, n_actions): the offered actions that `error_bound` cannot tell from the best."""
+    start_value: float
+    """The expectation of `values` over the model's start states."""
+    converged: bool
+    """Whether `error_bound` is within the tolerance."""
+    error_bound: float
+    """No entry of `values` is further than this from the truth."""
+    method: str
+    """The method that produced the answer."""
+    iterations: int
+    policy_by_step: Integers | None = field(default=None, repr=False)
+    """With a horizon, the action for each step and state, with shape (horizon, n_states)."""
+
+
+def solve(
+    model: TabularMDP | gym.Env[Any, Any] | str,
+    gamma: float,
+    *,
+    tol: float = 1e-8,
+    method: str = "auto",
+    horizon: int | None = None,
+    max_iterations: int = 100_000,
+) -> Solution:
+    """Find the optimal values and policy of a model, of an environment that has one, or of such an environment's id.
+
+    Args:
+        gamma: The discount, from 0 to 1. At 1, values that are unbounded raise a ValueError.
+        tol: The largest error allowed in any value. Missing it gives a `ConvergenceWarning`.
+        method: "value_iteration", "policy_iteration", "modified_policy_iteration" or "auto". Whatever it is,
+            a horizon is solved by backward induction, and otherwise gamma = 1 by policy iteration.
+        horizon: The number of steps that count. An environment's time limit counts only if it is given here.
+        max_iterations: The most times that the policy may be improved. It does not limit a horizon.
+    """
+    gamma, max_iterations = as_gamma(gamma), as_count(max_iterations, "max_iterations")
+    if not (isinstance(tol, float | Real) and 0 < tol < np.inf):
+        raise ValueError(f"tol must be a positive number, such as 1e-8, not {tol!r}.")
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}.")
+    horizon = None if horizon is None else as_count(horizon, "horizon")
+    mdp, tol = as_mdp(model), float(tol)
+
+    bellman, policy_by_step = Bellman(mdp, gamma), None
+    if horizon is not None:
+        greedy, bound, policy_by_step = solve_horizon(bellman, horizon)
+        method, iterations = "backward_induction", horizon
+    elif gamma == 1:
+        greedy, bound, iterations = solve_undiscounted(bellman, tol, max_iterations)
+        method = "policy_iteration"
+    else:
+        bound, iterations, method = solve_discounted(bellman, method, tol, max_iterations)
+        greedy = bellman.greedy(bound, tol * (1 - bellman.modulus))
+
+    converged = bool(bound <= tol)
+    if not converged:
+        cause = (
+            f"It stopped at max_iterations={max_iterations}: raise that, or try another method."
+            if horizon is None and iterations >= max_iterations
+            else "Rounding allows no more with values this large or episodes this long: raise tol, or lower gamma."
+        )
+        message = f"solve could bound the error of the values only by {bound:.3g}, not by tol={tol:g}. {cause}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    # einsum, as a dot product would wake BLAS's threads.
+    start_value = float(np.einsum("s,s", mdp.start, greedy.values))
+    return Solution(*greedy, start_value, converged, float(bound), method, iterations, policy_by_step)
