@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Collection, Sequence
 
 from gym_tdmc.text import from_csv_text
 
@@ -31,16 +32,21 @@ def number_labels(cells: Sequence[str]) -> tuple[list[int], tuple[str, ...] | No
     return [indices.setdefault(from_csv_text(cell), len(indices)) for cell in cells], tuple(indices)
 
 
-def find_lookalike(suspects: Iterable[str], others: Iterable[str]) -> tuple[str, str] | None:
-    """A suspect that differs from another name only in case, spacing or a number's format, with that name."""
-    by_form = {_form(name): name for name in suspects}
-    if by_form:
-        for other in others:
-            if (suspect := by_form.get(_form(other), other)) != other:
-                return suspect, other
+def find_lookalikes(cells: Collection[str]) -> tuple[str, str] | None:
+    """Two names that may be one, typed in two ways. A name that any cell marks with an apostrophe is meant as it is."""
+    if all(map(_WHOLE.fullmatch, cells)):
+        return None
+    exact = {from_csv_text(cell) for cell in cells if cell.lstrip().startswith("'")}
+    by_form: dict[int | str, str] = {}
+    for name in map(from_csv_text, cells):
+        if name not in exact and (earlier := by_form.setdefault(_form(name), name)) != name:
+            return earlier, name
     return None
 
 
 def _form(name: str) -> int | str:
-    number = whole_number(name)
-    return "".join(name.casefold().split()) if number is None else number
+    """What is left of a name without its case, spacing, invisible characters, full stop or number format."""
+    if (number := whole_number(name)) is not None:
+        return number
+    text = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return (text if text.isprintable() else "".join(filter(str.isprintable, text))).removesuffix(".")

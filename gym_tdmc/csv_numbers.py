@@ -6,6 +6,7 @@ import math
 import re
 from array import array
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,7 +38,7 @@ class NumberReader:
         self._undecided: list[tuple[int, int, str, dict[str, float]]] = []
 
     def add(self, cell: str, line: int, column: str) -> None:
-        if "." in self._marks_seen and cell[-4:-3] != "." and "_" not in cell:
+        if "_" not in cell and ("." not in cell or ("." in self._marks_seen and cell.rstrip()[-4:-3] != ".")):
             # Most cells of a large file take this short cut, as they have one reading and tell nothing new.
             try:
                 value = float(cell)
@@ -72,11 +73,14 @@ class NumberReader:
         return values
 
 
+@lru_cache(maxsize=4096)
 def _readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark that makes it a finite number."""
     text = cell.translate(_TYPOGRAPHY).strip()
     if re.fullmatch(r"\d{1,15} ?/ ?[1-9]\d{0,14}", text):
         return dict.fromkeys(_SPELLINGS, float(Fraction(text.replace(" ", ""))))
+    if text.startswith("(") and text.endswith(")"):
+        text = f"-{text[1:-1]}"  # The accountant's minus sign.
     percent = text.endswith("%")
     text = text.removesuffix("%").rstrip()
     readings = {}

@@ -8,16 +8,18 @@ import os
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import Any, TextIO
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gym_tdmc.csv_labels import find_lookalike, number_labels, whole_number
+from gym_tdmc.csv_labels import find_lookalikes, number_labels, whole_number
 from gym_tdmc.csv_numbers import NumberReader
 from gym_tdmc.mdp import Start, TabularMDP
 from gym_tdmc.mdp_checks import PairError
+from gym_tdmc.text import from_csv_text
 
 REQUIRED = ("state", "action", "next_state", "probability", "reward")
 COLUMNS = (*REQUIRED, "terminated", "start")
@@ -88,10 +90,12 @@ class _Sheet:
         actions = np.array(of_action)[self.actions]
         n_states, n_actions = max(indices) + 1, max(of_action) + 1
         if state_names is not None:
-            self._refuse_misspelt_ends(state_names, of_state, next_states)
+            self._refuse_lookalikes("state", (self.state_codes, self.states), (self.next_codes, self.next_states))
+        if action_names is not None:
+            self._refuse_lookalikes("action", (self.action_codes, self.actions))
         if start is None and self.start_cells:
             start = self._start(of_state)
-        elif isinstance(start, dict):
+        elif isinstance(start, Mapping):
             start = {_as_labelled(state, state_names): probability for state, probability in start.items()}
         else:
             start = _as_labelled(start, state_names)
@@ -115,18 +119,23 @@ class _Sheet:
             listed = ", ".join(map(str, lines[:8])) + (", ..." if len(lines) > 8 else "")
             raise ValueError(f"{'lines' if len(lines) > 1 else 'line'} {listed}: {error}") from None
 
-    def _refuse_misspelt_ends(self, names: tuple[str, ...], listed: Any, next_states: Any) -> None:
-        """A state without rows is terminal, so `Home` for `home` would end episodes without a word."""
-        ends = np.ones(len(names), dtype=np.bool_)
-        ends[listed] = False
-        if found := find_lookalike((names[end] for end in np.flatnonzero(ends)), (names[state] for state in listed)):
-            line = self.lines[int(np.argmax(next_states == names.index(found[0])))]
-            raise ValueError(
-                f"line {line}: the next_state {found[0]!r} has no rows, but {found[1]!r} has. "
-                "Spell them alike if they are one state, or rename one."
-            )
+    def _refuse_lookalikes(self, kind: str, *columns: tuple[dict[str, int], array[int]]) -> None:
+        """A new name is a new state or action, so `Home` for `home` would change the model without a word."""
+        found = find_lookalikes([cell for codes, _ in columns for cell in codes])
+        if found is None:
+            return
+        places = []
+        for name in found:
+            uses = np.zeros(len(self.lines), dtype=np.bool_)
+            for codes, column in columns:
+                uses |= np.isin(column, [code for cell, code in codes.items() if from_csv_text(cell) == name])
+            places.append(f"{name!r} (line {self.lines[int(uses.argmax())]})" if uses.any() else repr(name))
+        raise ValueError(
+            f"{places[0]} and {places[1]} look like one {kind}. Spell them alike or, if they really differ, "
+            "put an apostrophe before one of them."
+        )
 
-    def _start(self, of_state: Any) -> dict[int, float]:
+    def _start(self, of_state: NDArray[np.int64]) -> dict[int, float]:
         start: dict[int, float] = {}
         for (line, code), probability in zip(self.start_cells, self.starts.values().tolist(), strict=True):
             if (earlier := start.setdefault(int(of_state[code]), probability)) != probability:
@@ -143,7 +152,7 @@ def _as_labelled(state: Any, names: tuple[str, ...] | None) -> Any:
         return state
     if names is None:
         return number
-    return str(state) if all(whole_number(name) is not None for name in names) else state
+    return str(state) if any(whole_number(name) is not None for name in names) else state
 
 
 def _flag(cell: str, line: int) -> bool:

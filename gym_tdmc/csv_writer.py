@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.csv_labels import find_lookalike, number_labels, whole_number
+from gym_tdmc.csv_labels import find_lookalikes, number_labels
 from gym_tdmc.csv_reader import COLUMNS
 from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.text import csv_text
@@ -28,18 +28,14 @@ def write_csv(mdp: TabularMDP, path: str | os.PathLike[str]) -> None:
     states, actions = np.divmod(mdp.outcome_pairs(), mdp.n_actions)
     state_cells = _cells(mdp.state_names, mdp.n_states)
     action_cells = _cells(mdp.action_names, mdp.n_actions)
-    names = mdp.state_names or ()
     list_states = (
         mdp.start[states[0]] != 1
         or np.count_nonzero(mdp.start) != 1
         or not _reads_back(state_cells, np.append(states, mdp.next_states), mdp.state_names)
-        or find_lookalike(
-            (name for name, end in zip(names, mdp.terminal, strict=False) if end),
-            (name for name, end in zip(names, mdp.terminal, strict=False) if not end),
-        )
     )
     # The byte order mark is what makes Excel read names beyond ASCII as UTF-8.
-    encoding = "utf-8" if all(map(str.isascii, (*names, *(mdp.action_names or ())))) else "utf-8-sig"
+    names = (*(mdp.state_names or ()), *(mdp.action_names or ()))
+    encoding = "utf-8" if all(map(str.isascii, names)) else "utf-8-sig"
     with open(path, "w", encoding=encoding, newline="") as file:
         writer = csv.writer(file)
         writer.writerow(COLUMNS if list_states else COLUMNS[:-1])
@@ -57,10 +53,12 @@ def write_csv(mdp: TabularMDP, path: str | os.PathLike[str]) -> None:
 
 
 def _cells(names: tuple[str, ...] | None, count: int) -> NDArray[Any]:
-    cells = list(map(str, range(count)) if names is None else map(csv_text, names))
-    if all(whole_number(cell) is not None for cell in cells) and number_labels(cells)[1] != names:
-        # As numbers these names would be sorted or respelt, so mark them as text.
-        cells = [f"'{cell}" for cell in cells]
+    if names is None:
+        return np.array(list(map(str, range(count))), dtype=object)
+    cells = list(map(csv_text, names))
+    if number_labels(cells)[1] != names or find_lookalikes(cells):
+        # A reader would sort these names as numbers, or suspect a typing error, unless they are marked as text.
+        cells = [f"'{name}" for name in names]
     return np.array(cells, dtype=object)
 
 
@@ -68,4 +66,6 @@ def _reads_back(cells: NDArray[Any], used: NDArray[Any], names: tuple[str, ...] 
     """Whether the rows of outcomes alone tell a reader every label and its index."""
     first_uses = np.sort(np.unique(used, return_index=True)[1])
     in_order_of_use = used[first_uses].tolist()
-    return len(first_uses) == len(cells) and number_labels(cells[in_order_of_use].tolist()) == (in_order_of_use, names)
+    if len(first_uses) < len(cells):
+        return False
+    return names is None or number_labels(cells[in_order_of_use].tolist()) == (in_order_of_use, names)

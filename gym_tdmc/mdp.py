@@ -71,7 +71,7 @@ class TabularMDP:
             )
 
     def __repr__(self) -> str:
-        return f"TabularMDP({self.n_states:,} states, {self.n_actions:,} actions, {len(self.rewards):,} outcomes)"
+        return f"TabularMDP(n_states={self.n_states}, n_actions={self.n_actions}, outcomes={len(self.rewards)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Going through the constructor makes the arrays read-only again, and leaves cached results behind.

@@ -23,7 +23,7 @@ class EditableP:
     def edited_at(self, state: int) -> bool:
         try:
             return self.P[state] != self._snapshot[state]
-        except KeyError:
+        except (LookupError, TypeError):
             return True
 
     def apply_to(self, mdp: TabularMDP) -> TabularMDP:
@@ -35,13 +35,18 @@ class EditableP:
         if not all(isinstance(row, dict) for row in self.P.values()):
             raise ValueError("Each P[state] must be a dict from actions to lists of outcomes.")
         offered = {state: dict(row) for state, row in self.P.items()}
+        stand_ins = []
         for state, action in zip(*(indices.tolist() for indices in (~mdp.available).nonzero()), strict=True):
             # A stand-in that was left alone, or was edited along with the action it copies, is still a stand-in.
             row, original = self.P[state], int(mdp.available[state].argmax())
             copied = not mdp.terminal[state] and row.get(action) == row.get(original)
             if copied or row.get(action) == self._snapshot[state].get(action):
                 offered[state].pop(action, None)
+                stand_ins.append((state, action))
         edited = TabularMDP.from_P(offered, mdp.start, mdp.n_actions)
+        for state, action in stand_ins:
+            if not edited.terminal[state]:
+                self.P[state][action] = list(self.P[state][int(edited.available[state].argmax())])
         self._snapshot = _copy(self.P)
         return replace(edited, state_names=mdp.state_names, action_names=mdp.action_names, grid=mdp.grid)
 
