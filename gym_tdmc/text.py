@@ -1,6 +1,7 @@
 """Keeping users' names as plain text in spreadsheets, plots and TensorBoard."""
 
 import re
+import unicodedata
 
 
 def csv_text(name: str) -> str:
@@ -8,13 +9,16 @@ def csv_text(name: str) -> str:
 
     A leading apostrophe is the spreadsheets' own mark for text. It also protects spaces at either end.
     """
-    return f"'{name}" if not name or name[0] in "=+-@'" or name != name.strip() else name
+    return f"'{name}" if not name or name[0] in "=+-@'" or name != from_csv_text(name) else name
 
 
 def from_csv_text(cell: str) -> str:
-    """The name in a CSV cell: all that follows a leading apostrophe, or else the cell without its padding."""
+    """The name in a CSV cell: all that follows a leading apostrophe, or else the cell without its padding.
+
+    Systems differ in how they store an accented letter, so an unmarked name is brought to Unicode's usual form.
+    """
     cell = cell.lstrip()
-    return cell[1:] if cell.startswith("'") else cell.rstrip()
+    return cell[1:] if cell.startswith("'") else unicodedata.normalize("NFC", cell.rstrip())
 
 
 def plot_text(name: str) -> str:

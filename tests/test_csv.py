@@ -57,6 +57,7 @@ SAVED_AS = {
     "other columns": "note," + CLEAN.replace("\n", "\nx,").removesuffix("x,"),
     "percentages and fractions": CLEAN.replace("0.75", "75 %").replace("0.25", "1/4"),
     "typeset minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "decomposed accent": CLEAN.replace("walk,café", "walk,cafe\N{COMBINING ACUTE ACCENT}"),
     "accounting": CLEAN.replace("-1.5", "(1.50)"),
 }
 
@@ -84,7 +85,7 @@ def test_files_as_people_save_them_give_the_same_model(read, text):
             CLEAN.replace("wait,street", "wait,Street"),
             r"'street' \(line 4\) and 'Street' \(line 3\) look like one state",
         ),
-        (CLEAN.replace("walk,café", "walk,cafe\N{COMBINING ACUTE ACCENT}"), "look like one state"),
+        (CLEAN.replace("walk,café", "walk,café\N{ZERO WIDTH SPACE}"), "look like one state"),
         (CLEAN.replace("walk", "WAIT"), r"'wait' \(line 2\) and 'WAIT' \(line 4\) look like one action"),
         (CLEAN.replace("reward", "pay"), "line 1: the header has no column reward"),
         (CLEAN.replace("terminated", "reward"), "2 reward columns"),
@@ -148,6 +149,7 @@ def test_leaving_out_the_map_is_not_silent(tmp_path):
 
 
 AWKWARD = ["=1+1", "+x", "-1", "@a", "\t=b", "'", "", " ", "a", "A", "a ", "a,b", '"', "x\r\ny", "1", "01", "1.0", "é"]
+AWKWARD += ["e\N{COMBINING ACUTE ACCENT}"]
 
 
 @st.composite
