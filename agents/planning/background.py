@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 # A job of fewer array entries than this is over before anyone could notice the wait.
-BRIEF = 200_000
+BRIEF = 100_000
 
 
 def interruptibly(size: int, function: Callable[..., Result], *args: Any) -> Result:

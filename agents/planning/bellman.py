@@ -28,7 +28,9 @@ class Bellman:
         self.size = max(len(mdp.next_states), len(mdp.offsets))
         self.transitions = (mdp.offsets, mdp.next_states, mdp.probabilities, mdp.terminated)
         self.rewards, summary = np.empty(self.shape), np.empty(7)
-        interruptibly(self.size, sweeps.summarize, *self.transitions, mdp.rewards, gamma, self.rewards, summary)
+        self.vectors, self.spans = np.zeros((5, mdp.n_states)), np.empty((mdp.n_states, 2), np.uint32)
+        results = (self.rewards, self.vectors[3], self.spans, summary)
+        interruptibly(self.size, sweeps.summarize, *self.transitions, mdp.rewards, gamma, *results)
         modulus, self.mean_modulus, widest, self.cancelled, mean_jump, policy_size, floor = summary.tolist()
 
         # A sum of n products is off by at most n * EPSILON / 2 times the sum of their sizes. For an action near the
@@ -40,44 +42,33 @@ class Bellman:
         # Successors drawn at random are a third of the states away, on average.
         self.local: bool = mean_jump < 0.1 * mdp.n_states
 
-        self.vectors = np.zeros((4, mdp.n_states))
         self.q_values = np.empty(self.shape)
-        self.policy = np.zeros(mdp.n_states, np.int64)
-        self.links = np.empty(mdp.n_states + int(policy_size), np.uint32)
-        self.weights = np.empty(int(policy_size))
-        self.report = np.zeros(3)
+        self.policy = np.empty(mdp.n_states, np.int64)
+        self.policy_rows = (self.spans, np.empty(int(policy_size), np.uint32), np.empty(int(policy_size)))
+        self.report = np.zeros(4)
 
-    def iterate(self, in_place: bool, max_sweeps: int, target: float, done: int, limit: int) -> int:
+    def iterate(
+        self, target: float, limit: int, max_sweeps: int, in_place: bool, extrapolate: bool, screen: bool
+    ) -> int:
         """Carry on from the values in `vectors[0]`, as `sweeps.iterate` describes."""
-        return interruptibly(
-            self.size,
-            sweeps.iterate,
-            *self.transitions,
-            self.rewards,
-            self.gamma,
-            self.vectors,
-            self.q_values,
-            self.policy,
-            self.links,
-            self.weights,
-            in_place,
-            min(self.mean_modulus, 1 - EPSILON),
-            max_sweeps,
-            target,
-            self.precision,
-            done,
-            limit,
-            self.report,
-        )
+        model = (*self.transitions, self.rewards, self.gamma)
+        memory = (self.vectors, self.q_values, self.policy, *self.policy_rows)
+        manner = (in_place, self.mean_modulus if extrapolate else 0.0, max_sweeps, screen)
+        stop = (target, self.precision, limit, self.report)
+        try:
+            return interruptibly(self.size, sweeps.iterate, *model, *memory, *manner, *stop)
+        except KeyboardInterrupt:
+            self.report[sweeps.ABANDONED] = 1
+            raise
 
     def back_up(self, values: Floats) -> None:
         """Set `q_values` to one step's look ahead from `values`."""
         self.vectors[0] = values
-        self.iterate(False, 0, np.inf, 0, 1)
+        self.iterate(np.inf, 1, 0, in_place=False, extrapolate=False, screen=False)
 
     def rounding(self) -> float:
         """How far rounding can have moved a value in the last backup."""
-        residual, largest, _ = self.report.tolist()
+        residual, largest, _, _ = self.report.tolist()
         if not residual + largest < np.inf:
             raise OverflowError("The values are too large for float64. Scale the rewards down.")
         return self.precision * (largest + residual + self.cancelled) + 2 * sweeps.NEGLIGIBLE

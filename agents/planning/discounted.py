@@ -11,8 +11,8 @@ from tdmc_agents.planning.sweeps import EPSILON, FINISHED, RESIDUAL, Floats
 
 # Progress is judged over this many iterations.
 WINDOW = 16
-# About how many outcomes the backups of one compiled call may read.
-BATCH = 4_000_000
+# Screening actions pays when a state has this many outcomes.
+CROWDED = 24
 
 
 def solve_discounted(bellman: Bellman, method: str, tol: float, max_iterations: int) -> tuple[float, int, str]:
@@ -37,27 +37,25 @@ def converge(bellman: Bellman, method: str, tol: float, done: int, max_iteration
     """Iterate until the bound is within `tol`, rounding forbids that, or the iterations run out."""
     target = 0.99 * tol * (1 - bellman.modulus)
     used = "modified_policy_iteration" if method == "auto" else method
-    in_place = bellman.local
+    in_place, extrapolate = bellman.local, True
+    screen = not in_place and done == 0 and bellman.size >= CROWDED * bellman.mdp.n_states
     bellman.vectors[0] = bellman.floor
-    batch = max(1, min(WINDOW, BATCH // bellman.size))
-    judged_at, judged_residual = done, math.inf
-    finished = False
+    last_residual, finished = math.inf, False
 
     while used != "policy_iteration" and done < max_iterations and not finished:
         max_sweeps = 0 if used == "value_iteration" else 16 if in_place else 40
-        done = bellman.iterate(in_place, max_sweeps, target, done, min(done + batch, max_iterations))
-        finished = bool(bellman.report[FINISHED])
-        if finished or done < judged_at + WINDOW:
-            continue
-        residual = bellman.report[RESIDUAL]
-        if not residual < judged_residual / (10 if max_sweeps else 2):
+        done += bellman.iterate(target, min(WINDOW, max_iterations - done), max_sweeps, in_place, extrapolate, screen)
+        residual, finished, screen = bellman.report[RESIDUAL], bool(bellman.report[FINISHED]), False
+        if not finished and not residual < last_residual / (10 if max_sweeps else 2):
             if not in_place:
-                # The model mixes slowly after all, and adding the series may even have done harm.
+                # The model mixes slowly after all, and extrapolating may even have done harm.
                 in_place, residual = True, math.inf
                 bellman.vectors[0] = bellman.floor
             elif method == "auto" and done**2 > bellman.mdp.n_states:
                 used = "policy_iteration"
-        judged_at, judged_residual = done, residual
+            else:
+                extrapolate = extrapolate and bool(residual < last_residual)
+        last_residual = residual
 
     if not finished:
         bellman.back_up(bellman.vectors[0])

@@ -23,8 +23,8 @@ NEGLIGIBLE = 1e-200
 
 # The entries of the array that `summarize` fills.
 MODULUS, MEAN_MODULUS, WIDEST, CANCELLED, MEAN_JUMP, POLICY_SIZE, FLOOR = range(7)
-# The entries of the array that `iterate` reports in.
-RESIDUAL, LARGEST, FINISHED = range(3)
+# The entries of the array that `iterate` reports in. Another thread may set the last, to stop it.
+RESIDUAL, LARGEST, FINISHED, ABANDONED = range(4)
 
 
 @kernel
@@ -36,9 +36,14 @@ def summarize(
     outcome_rewards: Floats,
     gamma: float,
     rewards: Floats,
+    leaders: Floats,
+    spans: Integers,
     summary: Floats,
 ) -> None:
-    """Fill `rewards` with each pair's expected reward, -inf where it is not offered, and measure the model."""
+    """Measure a model, and fill `rewards` with each pair's expected reward, or -inf where it is not offered.
+
+    `leaders` gets each state's best reward, and `spans[:, 0]` its place in arrays that can hold any policy's rows.
+    """
     n_states, n_actions = rewards.shape
     most_mass = total_mass = cancelled = jumps = 0.0
     widest = policy_size = offered = 0
@@ -51,17 +56,15 @@ def summarize(
             pair = uint64(state * n_actions + action)
             first, last = offsets[pair], offsets[pair + uint64(1)]
             reward = size = mass = 0.0
-            jump = 0
             for outcome in range(uint64(first), uint64(last)):
                 part = probabilities[outcome] * outcome_rewards[outcome]
                 reward += part
                 size += abs(part)
                 mass += 0.0 if terminated[outcome] else probabilities[outcome]
-                jump += abs(next_states[outcome] - state)
             if last > first:
                 offered += 1
                 total_mass += mass
-                jumps += jump
+                jumps += abs(next_states[first] - state) + abs(next_states[last - 1] - state)
                 most_mass = max(most_mass, mass)
                 cancelled = max(cancelled, size - abs(reward))
                 longest = max(longest, last - first)
@@ -76,12 +79,13 @@ def summarize(
             offered += 1
         floor = min(floor, best / max(1.0 - gamma * best_mass, 1e-16))
         widest = max(widest, longest)
+        leaders[state], spans[state, 0] = best, policy_size
         policy_size += longest
     summary[MODULUS] = gamma * most_mass
     summary[MEAN_MODULUS] = gamma * total_mass / offered
     summary[WIDEST] = widest
     summary[CANCELLED] = cancelled
-    summary[MEAN_JUMP] = jumps / max(len(next_states), 1)
+    summary[MEAN_JUMP] = jumps / (2 * offered)
     summary[POLICY_SIZE] = policy_size
     summary[FLOOR] = floor
 
@@ -97,141 +101,168 @@ def iterate(
     vectors: Floats,
     q_values: Floats,
     policy: Integers,
-    links: Integers,
+    spans: Integers,
+    successors: Integers,
     weights: Floats,
     in_place: bool,
     mean_modulus: float,
     max_sweeps: int,
+    screen: bool,
     target: float,
     precision: float,
-    done: int,
     limit: int,
     report: Floats,
 ) -> int:
-    """Improve the values in `vectors[0]` until iteration `limit`, or until a backup moves none by over `target`.
+    """Improve the values in `vectors[0]` until a backup moves none by over `target`. Returns the iterations.
 
-    An iteration is a greedy backup, then up to `max_sweeps` sweeps that evaluate its policy. It returns the count.
-
-    With `in_place`, sweeps are Gauss-Seidel and alternate in direction, so that one carries news across a whole
-    grid or chain. Otherwise they are simultaneous. On a model that mixes quickly, those soon leave an error that is
-    the same in all states and shrinks by `mean_modulus` a sweep, so the sum of that series is added at once.
-
-    A finished run ends on a simultaneous backup, which leaves `q_values` and their maxima in `vectors[1]`.
+    An iteration is a greedy backup, then up to `max_sweeps` sweeps that evaluate its policy. With `in_place`, both
+    are Gauss-Seidel and alternate in direction, so that one carries news across a whole grid or chain. Otherwise
+    they are simultaneous. A `mean_modulus` of 0 turns off extrapolation, and `screen` lets backups skip actions that
+    were far behind when last seen. None of this can spoil the answer, because a finished run ends on a plain backup
+    of every action, which it leaves in `q_values`.
     """
     n_states, n_actions = rewards.shape
-    values, backed_up, pay, changes = vectors[0], vectors[1], vectors[2], vectors[3]
+    values, backed_up, pay, leaders = vectors[0], vectors[1], vectors[2], vectors[3]
     series = mean_modulus / (1.0 - mean_modulus) / n_states
-    checking = not in_place
+    # Until a full backup, actions are screened by their rewards, whose maxima `summarize` left in `leaders`.
+    last_seen, margin = rewards, 0.0
+    checking = not (in_place or screen)
+    done = 0
     report[FINISHED] = 0.0
-    while done < limit:
-        written = backed_up if checking else values
-        residual = largest = total = 0.0
+    while done < limit and report[ABANDONED] == 0.0:
+        backwards = in_place and not checking and done & 1 == 0
+        written = values if in_place and not checking else backed_up
+        screening = screen and not checking
+        largest = total = 0.0
+        low, high = np.inf, -np.inf
         switched = 0
         for step in range(n_states):
-            state = uint64(step if checking or done & 1 else n_states - 1 - step)
-            best = -np.inf
-            choice = 0
-            for action in range(n_actions):
-                pair = uint64(state * uint64(n_actions) + uint64(action))
+            state = uint64(n_states - 1 - step if backwards else step)
+            row = state * uint64(n_actions)
+            best, choice = -np.inf, 0
+            for action in range(uint64(n_actions)):
+                if screening and last_seen[state, action] < leaders[state] - margin:
+                    continue
                 future = 0.0
-                for outcome in range(uint64(offsets[pair]), uint64(offsets[pair + uint64(1)])):
+                for outcome in range(uint64(offsets[row + action]), uint64(offsets[row + action + uint64(1)])):
                     chance = 0.0 if terminated[outcome] else probabilities[outcome]
                     future += chance * values[np.uint32(next_states[outcome])]
-                q = rewards[state, uint64(action)] + gamma * future
-                q_values[state, uint64(action)] = q
-                choice = action if q > best else choice
+                q = rewards[state, action] + gamma * future
+                if checking:
+                    q_values[state, action] = q
+                choice = np.int64(action) if q > best else choice
                 best = max(best, q)
             change = best - values[state]
             total += change
-            residual = max(residual, abs(change))
-            largest = max(largest, abs(best))
-            switched += choice != policy[state]
-            policy[state] = choice
+            low, high, largest = min(low, change), max(high, change), max(largest, abs(best))
             written[state] = 0.0 if abs(best) < NEGLIGIBLE else best
-        report[RESIDUAL] = residual
-        report[LARGEST] = largest
-        enough = max(target - precision * largest, precision * largest)
-        if residual <= enough and not checking:
-            checking = True
-            continue
-        done += 1
-        if residual <= enough:
-            report[FINISHED] = 1.0
-            break
-        source, shift = written, 0.0 if in_place else series * total
-        checking = not in_place
-
-        if max_sweeps:
-            # The policy's rows are copied out, to be read in sequence. links[:n_states] holds where each one ends.
-            end = uint64(0)
-            successors = links[n_states:]
-            for state in range(uint64(n_states)):
-                pair = uint64(state * uint64(n_actions) + uint64(policy[state]))
-                first, stay = end, 0.0
-                for outcome in range(uint64(offsets[pair]), uint64(offsets[pair + uint64(1)])):
-                    weight = 0.0 if terminated[outcome] else gamma * probabilities[outcome]
-                    if in_place and uint64(next_states[outcome]) == state:
-                        stay += weight
-                    else:
-                        successors[end], weights[end] = next_states[outcome], weight
-                        end += uint64(1)
-                links[state] = end
-                pay[state] = rewards[state, uint64(policy[state])]
-                if stay > 0.0:
-                    # V = r + stay * V + rest is solved for V, so a state that mostly stays put is no slower.
-                    pay[state] /= 1.0 - stay
-                    for entry in range(first, end):
-                        weights[entry] /= 1.0 - stay
-            # A policy that is still changing is not worth evaluating closely.
-            goal = max(0.4 * enough, residual * min(0.1, 0.3 * switched / n_states))
-            if in_place:
-                gauss_seidel(source, pay, links, successors, weights, values, backed_up, changes, goal, max_sweeps)
+            if checking:
+                leaders[state] = best
+            if max_sweeps == 0 or (done and choice == policy[state]):
                 continue
-            spare = values
-            for _ in range(max_sweeps):
-                total = moved = 0.0
-                first = uint64(0)
-                for state in range(uint64(n_states)):
-                    value, end = pay[state], uint64(links[state])
-                    for entry in range(first, end):
-                        value += weights[entry] * (source[successors[entry]] + shift)
-                    first = end
-                    change = value - source[state] - shift
-                    total += change
-                    moved = max(moved, abs(change))
-                    spare[state] = value
-                source, spare, shift = spare, source, series * total
-                if moved <= goal:
-                    break
-        for state in range(uint64(n_states)):
-            values[state] = source[state] + shift
+
+            # The policy's rows are kept in a compact copy, for the sweeps to read in sequence.
+            switched += 1
+            policy[state], pair = choice, row + uint64(choice)
+            first = end = uint64(spans[state, 0])
+            stay = 0.0
+            for outcome in range(uint64(offsets[pair]), uint64(offsets[pair + uint64(1)])):
+                weight = 0.0 if terminated[outcome] else gamma * probabilities[outcome]
+                if in_place and uint64(next_states[outcome]) == state:
+                    stay += weight
+                else:
+                    successors[end], weights[end] = next_states[outcome], weight
+                    end += uint64(1)
+            spans[state, 1], pay[state] = end, rewards[state, uint64(choice)]
+            if stay > 0.0:
+                # V = r + stay * V + rest is solved for V, so a state that mostly stays put is no slower.
+                pay[state] /= 1.0 - stay
+                for entry in range(first, end):
+                    weights[entry] /= 1.0 - stay
+
+        residual = max(high, -low)
+        report[RESIDUAL], report[LARGEST] = residual, largest
+        enough = max(target - precision * largest, precision * largest)
+        if not residual > enough:
+            if not checking:
+                checking = True
+                continue
+            report[FINISHED] = 1.0
+            return done + 1
+        if checking:
+            last_seen = q_values
+        if checking or done == 0:
+            margin = high - low
+        done += 1
+
+        # A policy that is still changing is not worth evaluating closely.
+        goal = max(0.5 * enough, residual * min(0.1, 2 * switched / n_states))
+        if in_place:
+            for state in range(uint64(n_states if checking else 0)):
+                values[state] = backed_up[state]
+            sweep_in_place(vectors, spans, successors, weights, series > 0.0, goal, max_sweeps)
+        else:
+            sweep_together(vectors, spans, successors, weights, series, total, goal, max_sweeps)
+        checking = not in_place and (not screen or goal < enough)
     return done
 
 
 @register_jitable
-def gauss_seidel(
-    start: Floats,
-    pay: Floats,
-    ends: Integers,
+def sweep_together(
+    vectors: Floats,
+    spans: Integers,
     successors: Integers,
     weights: Floats,
-    values: Floats,
-    before: Floats,
-    changes: Floats,
+    series: float,
+    total: float,
     goal: float,
     max_sweeps: int,
 ) -> None:
-    """Move from `start` towards a policy's values, in rounds of one sweep each way, leaving them in `values`."""
+    """Move from `vectors[1]`, whose backup added `total`, towards a policy's values. They end in `vectors[0]`.
+
+    On a model that mixes quickly, the error is soon the same in all states and shrinks geometrically. The sum of that
+    series is added at once, as a shift.
+    """
+    spare, source, pay = vectors[0], vectors[1], vectors[2]
+    shift = series * total
+    for _ in range(max_sweeps):
+        total = moved = 0.0
+        for state in range(uint64(len(pay))):
+            value = pay[state]
+            for entry in range(uint64(spans[state, 0]), uint64(spans[state, 1])):
+                value += weights[entry] * (source[successors[entry]] + shift)
+            change = value - source[state] - shift
+            total += change
+            moved = max(moved, abs(change))
+            spare[state] = value
+        source, spare, shift = spare, source, series * total
+        if moved <= goal:
+            break
+    for state in range(uint64(len(pay))):
+        vectors[0, state] = source[state] + shift
+
+
+@register_jitable
+def sweep_in_place(
+    vectors: Floats,
+    spans: Integers,
+    successors: Integers,
+    weights: Floats,
+    extrapolate: bool,
+    goal: float,
+    max_sweeps: int,
+) -> None:
+    """Move `vectors[0]` towards a policy's values, in rounds of one Gauss-Seidel sweep each way."""
+    values, before, pay, changes = vectors[0], vectors[1], vectors[2], vectors[4]
     n_states = len(values)
     for state in range(uint64(n_states)):
-        values[state] = before[state] = start[state]
-        changes[state] = 0.0
+        before[state] = values[state]
     old_square = 0.0
     for sweep in range(max_sweeps):
         for step in range(n_states):
             state = uint64(n_states - 1 - step if sweep & 1 else step)
             value = pay[state]
-            for entry in range(uint64(ends[state - uint64(1)] if state else 0), uint64(ends[state])):
+            for entry in range(uint64(spans[state, 0]), uint64(spans[state, 1])):
                 value += weights[entry] * values[successors[entry]]
             values[state] = 0.0 if abs(value) < NEGLIGIBLE else value
         if sweep & 1 == 0:
@@ -245,10 +276,10 @@ def gauss_seidel(
             before[state], changes[state] = values[state], change
         if moved <= goal:
             return
-        if square < old_square and overlap > 0.0:
-            # Aitken's step: where a round repeats the last one on a smaller scale, the rest is a geometric series.
+        # Aitken's step: where a round repeats the last one on a smaller scale, the rest is a geometric series.
+        if extrapolate and square < old_square and overlap > 0.0:
             ratio = overlap / old_square
-            if square - ratio * overlap < 0.01 * (1.0 - ratio) ** 2 * square:
+            if square - ratio * overlap < 0.1 * (1.0 - ratio) * square:
                 for state in range(uint64(n_states)):
                     values[state] = before[state] = values[state] + changes[state] * ratio / (1.0 - ratio)
                 square = 0.0
