@@ -402,3 +402,12 @@ def test_ctrl_c_does_not_wait_for_a_long_call():
 def test_importing_leaves_scipy_sparse_alone():
     code = "import sys, tdmc_agents.planning; print('scipy.sparse' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_a_very_slippery_grid_does_not_start_from_a_hopeless_policy():
+    # Three of the four actions are equally likely to make any one move, and some of them drift the wrong way.
+    rows = ["S" + "." * 59, *["." * 60] * 58, "." * 59 + "G"]
+    free = gridworld(rows, slip=2 / 3)
+    assert policy_values(free, solve(free, 1).policy, 1)[:-1] == pytest.approx(1, abs=1e-9)
+    costly = gridworld(rows, slip=2 / 3, rewards={"G": -1}, step_reward=-1)
+    assert solve(costly, 1, tol=1e-6).values == pytest.approx(solve(costly, 1 - 1e-9, tol=1e-2).values, abs=0.02)

@@ -33,7 +33,7 @@ class Choices:
         from scipy.sparse import csr_array
 
         pairs = np.arange(mdp.n_states * mdp.n_actions)
-        owners = np.repeat(pairs, np.diff(mdp.offsets))
+        owners = mdp.outcome_pairs()
         weights = gamma * mdp.probabilities * ~mdp.terminated
         moves = csr_array((weights, mdp.next_states.copy(), mdp.offsets.copy()), (len(pairs), mdp.n_states))
         moves.eliminate_zeros()
@@ -41,7 +41,7 @@ class Choices:
         terminating = np.bincount(owners, mdp.probabilities * mdp.terminated, len(pairs)) + ~mdp.available.ravel()
         rewards = np.bincount(owners, parts, len(pairs)).astype(float)
         if gamma == 1:
-            rewards = without_noise(rewards, np.bincount(owners, np.abs(parts), len(pairs)))
+            rewards = without_noise(rewards, np.bincount(owners, np.abs(parts), len(pairs)).astype(float))
         return cls(moves, rewards, 1 - gamma + gamma * terminating, pairs // mdp.n_actions, pairs)
 
     @property

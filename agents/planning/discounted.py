@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tdmc_agents.planning.background import interruptibly
 from tdmc_agents.planning.bellman import Bellman
 from tdmc_agents.planning.choices import Choices
 from tdmc_agents.planning.policy_iteration import policy_iteration
@@ -24,7 +25,7 @@ def solve_discounted(bellman: Bellman, method: str, tol: float, max_iterations: 
         # Rounding is in the way, and it is in proportion to the values. What they lack is small, and is the optimal
         # value of the same model with their advantages as its rewards.
         values = bellman.q_values.max(axis=1)
-        advantages, rounding = precise_advantages(bellman, values)
+        advantages, rounding = interruptibly(bellman.size, precise_advantages, bellman, values)
         bellman.rewards, bellman.cancelled = advantages, 0.0
         bellman.floor = min(0.0, advantages.max(axis=1).min()) / (1 - bellman.modulus)
         bound, done, used = converge(bellman, method, tol / 2, done, max_iterations)
@@ -60,7 +61,7 @@ def converge(bellman: Bellman, method: str, tol: float, done: int, max_iteration
     if not finished:
         bellman.back_up(bellman.vectors[0])
     if used == "policy_iteration" and done < max_iterations:
-        choices = Choices.of(bellman.mdp, bellman.gamma).paying(bellman.rewards)
+        choices = interruptibly(bellman.size, lambda: Choices.of(bellman.mdp, bellman.gamma).paying(bellman.rewards))
         start = choices.best(bellman.q_values.ravel()[choices.pairs])
         _, values, iterations = policy_iteration(choices, start, target / 2, max_iterations - done)
         done += iterations

@@ -62,9 +62,10 @@ def end_components(choices: Choices, allowed: Flags) -> tuple[Integers, Flags]:
 
 
 def way_out(choices: Choices) -> Integers:
-    """For each state, the row that begins its likeliest path to an end, or a negative number if it has no path.
+    """A row for each state that together make a policy that ends, and -1 where there is no path to an end.
 
-    Any path would end in time, but a policy of unlikely ones can take so long that its values cannot be computed.
+    Any rows that may get nearer an end would do, but a policy that drifts away on average can take so long that its
+    values cannot be computed. So unlikely moves count as long, and the row that gets nearest on average is taken.
     """
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import dijkstra
@@ -77,6 +78,10 @@ def way_out(choices: Choices) -> Integers:
     moves = moves.tocoo()
     tails = np.concatenate([moves.col, np.full(len(exits), end), n_states + rows]).astype(np.int32)
     heads = np.concatenate([n_states + moves.row, n_states + exits, choices.states]).astype(np.int32)
-    lengths = 0.01 - np.log(np.concatenate([moves.data, choices.ending[exits], np.ones(len(rows))]))
-    _, previous = dijkstra(csr_array((lengths, (tails, heads)), (end + 1,) * 2), indices=end, return_predecessors=True)
-    return previous[:n_states].astype(np.int64) - n_states
+    lengths = 0.1 - np.log(np.concatenate([moves.data, choices.ending[exits], np.ones(len(rows))]))
+    distances = dijkstra(csr_array((lengths, (tails, heads)), (end + 1,) * 2), indices=end)[:n_states]
+
+    nearing = choices.ending > 0
+    nearing[moves.row[distances[moves.col] < distances[choices.states[moves.row]]]] = True
+    chosen = choices.best(np.where(nearing, -(choices.moves @ distances), -np.inf))
+    return np.where(np.isfinite(distances), chosen, -1)

@@ -18,11 +18,14 @@ FACTORED = 512
 def solve_chain(moves: Sparse, payments: Floats, block: int | None = None) -> Floats:
     """The totals of each column of `payments`. `moves` may hold separate chains of `block` states on its diagonal."""
     columns = payments.reshape(len(payments), -1)
+    # Fill-in and iteration make the work far more than the entries suggest. The whole job shares one thread,
+    # because SuperLU frees its factors only in the thread that made them.
+    work, block = 10 * moves.nnz, block or len(payments)
     try:
-        totals = solve_columns(moves, columns, block or len(payments))
+        totals = interruptibly(work, solve_columns, moves, columns, block)
     except (np.linalg.LinAlgError, RuntimeError):
         # The chance of ending was lost in rounding. A leak of that size lets the other states be solved.
-        totals = solve_columns(moves * (1 - 8 * EPSILON), columns, block or len(payments))
+        totals = interruptibly(work, solve_columns, moves * (1 - 8 * EPSILON), columns, block)
     return totals.reshape(payments.shape)
 
 
@@ -58,8 +61,8 @@ def solve_columns(moves: Sparse, columns: Floats, block: int) -> Floats:
 def factorize(system: Sparse) -> Callable[[Floats], Floats]:
     from scipy.sparse.linalg import splu
 
-    # Pivots stay on the diagonal, which dominates. Fill-in makes the work far more than the entries suggest.
-    return interruptibly(20 * system.nnz, lambda: splu(system.tocsc(), diag_pivot_thresh=0.0).solve)
+    # Pivots stay on the diagonal, which dominates.
+    return splu(system.tocsc(), diag_pivot_thresh=0.0).solve
 
 
 def krylov(system: Sparse, columns: Floats, rough_inverse: Any, max_steps: int) -> Floats | None:

@@ -21,7 +21,9 @@ EPSILON = float(np.finfo(np.float64).eps)
 # Values that fade along a long chain would become subnormal numbers, on which processors are many times slower.
 NEGLIGIBLE = 1e-200
 
-# The entries of the array that `summarize` fills.
+# The entries of the array that `summarize` fills: gamma times the largest and the mean chance of going on; the most
+# outcomes of a pair; the most reward that cancels in an expectation; how far away successors are numbered; the most
+# outcomes of a policy; and a lower bound on the optimal values.
 MODULUS, MEAN_MODULUS, WIDEST, CANCELLED, MEAN_JUMP, POLICY_SIZE, FLOOR = range(7)
 # The entries of the array that `iterate` reports in. Another thread may set the last, to stop it.
 RESIDUAL, LARGEST, FINISHED, ABANDONED = range(4)
@@ -126,6 +128,7 @@ def iterate(
     series = mean_modulus / (1.0 - mean_modulus) / n_states
     # Until a full backup, actions are screened by their rewards, whose maxima `summarize` left in `leaders`.
     last_seen, margin = rewards, 0.0
+    # Whether the next backup is a plain one, which the error bound can rest on.
     checking = not (in_place or screen)
     done = 0
     report[FINISHED] = 0.0
@@ -139,7 +142,7 @@ def iterate(
         for step in range(n_states):
             state = uint64(n_states - 1 - step if backwards else step)
             row = state * uint64(n_actions)
-            best, choice = -np.inf, 0
+            best, choice = -np.inf, uint64(0)
             for action in range(uint64(n_actions)):
                 if screening and last_seen[state, action] < leaders[state] - margin:
                     continue
@@ -150,7 +153,7 @@ def iterate(
                 q = rewards[state, action] + gamma * future
                 if checking:
                     q_values[state, action] = q
-                choice = np.int64(action) if q > best else choice
+                choice = action if q > best else choice
                 best = max(best, q)
             change = best - values[state]
             total += change
@@ -158,12 +161,12 @@ def iterate(
             written[state] = 0.0 if abs(best) < NEGLIGIBLE else best
             if checking:
                 leaders[state] = best
-            if max_sweeps == 0 or (done and choice == policy[state]):
+            if max_sweeps == 0 or (done and choice == uint64(policy[state])):
                 continue
 
             # The policy's rows are kept in a compact copy, for the sweeps to read in sequence.
             switched += 1
-            policy[state], pair = choice, row + uint64(choice)
+            policy[state], pair = choice, row + choice
             first = end = uint64(spans[state, 0])
             stay = 0.0
             for outcome in range(uint64(offsets[pair]), uint64(offsets[pair + uint64(1)])):
@@ -173,7 +176,7 @@ def iterate(
                 else:
                     successors[end], weights[end] = next_states[outcome], weight
                     end += uint64(1)
-            spans[state, 1], pay[state] = end, rewards[state, uint64(choice)]
+            spans[state, 1], pay[state] = end, rewards[state, choice]
             if stay > 0.0:
                 # V = r + stay * V + rest is solved for V, so a state that mostly stays put is no slower.
                 pay[state] /= 1.0 - stay
