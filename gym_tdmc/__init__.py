@@ -4,8 +4,8 @@ from gym_tdmc.envs.tabular import TabularEnv
 from gym_tdmc.grid import GridLayout
 from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.registration import register_envs
-from gym_tdmc.wrappers import Discretize, RewardDevaluation
+from gym_tdmc.wrappers import Discretize, RewardDevaluation, StartIn
 
-__all__ = ["Discretize", "GridLayout", "RewardDevaluation", "TabularEnv", "TabularMDP"]
+__all__ = ["Discretize", "GridLayout", "RewardDevaluation", "StartIn", "TabularEnv", "TabularMDP"]
 
 register_envs()

@@ -1,0 +1,227 @@
+"""Teaches numba the fields and methods of structs.
+
+A kernel copies a struct and its parts to the stack, inlines every method, and copies the numbers back at the end.
+LLVM can then keep the fields in registers, as it would the local variables of one hand-written loop.
+"""
+
+import functools
+import inspect
+import types as python
+from collections.abc import Iterator
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, errors, types
+from numba.core.datamodel import models
+from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_setattr_generic
+from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, signature
+from numba.extending import intrinsic, register_model
+
+from gym_tdmc.compiler import stream
+from gym_tdmc.compiler.fields import Part, Size, Table, Variable
+from gym_tdmc.compiler.identity import is_ours, names_in
+from gym_tdmc.compiler.layout import Layout
+from gym_tdmc.compiler.struct import StructClass
+
+WORD, WIDE = ir.IntType(64), ir.IntType(128)
+SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
+
+
+class StaleKernelError(RuntimeError):
+    """A struct changed its parts or constants after its kernel was chosen. Nothing has run."""
+
+
+class StructType(types.Type):  # type: ignore[misc]
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        super().__init__(f"{layout.cls.__name__}_{layout.key}")
+
+
+register_model(StructType)(models.OpaqueModel)
+
+
+def _slot(builder: Any, base: Any, word: int, kind: Any = WORD) -> Any:
+    words = builder.bitcast(base, WORD.as_pointer())
+    return builder.bitcast(builder.gep(words, [WORD(word)], inbounds=True), kind.as_pointer())
+
+
+def _stored_as(field: Any) -> Any:
+    if isinstance(field, Variable):
+        return ir.DoubleType() if field.kind is float else WORD
+    return cgutils.voidptr_t
+
+
+def _walk(builder: Any, layout: Layout, home: Any, offset: int = 0) -> Iterator[tuple[Layout, Any, int]]:
+    """Each struct in the tree, with its address and its place on the stack. Parents come first."""
+    yield layout, home, offset
+    for name, part in layout.parts.items():
+        address = builder.load(_slot(builder, home, layout.cls._fields[name].word, cgutils.voidptr_t))
+        yield from _walk(builder, part, address, offset + layout.offsets[name])
+
+
+def gates(root: Layout) -> tuple[Any, Any]:
+    """Two compiled functions: one copies a struct from an address to the stack, and one copies it back."""
+
+    def fetch(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        stack = cgutils.alloca_once(builder, ir.ArrayType(WORD, root.n_words))
+        for layout, home, offset in _walk(builder, root, builder.inttoptr(args[0], cgutils.voidptr_t)):
+            expected = {layout.cls._fields[name].word: value for name, value in layout.constants.items()}
+            for word, value in {0: layout.cls._blank[0], **expected}.items():
+                with cgutils.if_unlikely(
+                    builder, builder.icmp_signed("!=", builder.load(_slot(builder, home, word)), WORD(value))
+                ):
+                    context.call_conv.return_user_exc(builder, StaleKernelError, ())
+            for field in layout.cls._fields.values():
+                kind = _stored_as(field)
+                value = builder.load(_slot(builder, home, field.word, kind))
+                builder.store(value, _slot(builder, stack, offset + field.word, kind))
+        return builder.bitcast(stack, cgutils.voidptr_t)
+
+    def commit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        for layout, home, offset in _walk(builder, root, builder.inttoptr(args[0], cgutils.voidptr_t)):
+            for field in layout.cls._fields.values():
+                if isinstance(field, Variable) and not _is_fixed(field):
+                    kind = _stored_as(field)
+                    value = builder.load(_slot(builder, args[1], offset + field.word, kind))
+                    builder.store(value, _slot(builder, home, field.word, kind))
+        return context.get_dummy_value()
+
+    return (
+        intrinsic(lambda context, address: (StructType(root)(types.int64), fetch)),
+        intrinsic(lambda context, address, struct: (types.none(types.int64, struct), commit)),
+    )
+
+
+def _is_fixed(field: Variable[Any]) -> bool:
+    return field.specialize or isinstance(field, Size)
+
+
+@infer_getattr
+class _Attributes(AttributeTemplate):  # type: ignore[misc]
+    key = StructType
+
+    def generic_resolve(self, owner: StructType, name: str) -> Any:
+        member = getattr(owner.layout.cls, name, None)
+        if isinstance(member, Variable):
+            return SCALARS[member.kind]
+        if isinstance(member, Table):
+            return types.Array(numba.from_dtype(member.dtype), len(member.shape), "C")
+        if isinstance(member, Part):
+            return StructType(owner.layout.parts[name])
+        if isinstance(inspect.getattr_static(owner.layout.cls, name, None), python.FunctionType):
+            return _method(owner, name)
+        raise errors.TypingError(
+            f"Compiled code cannot use {owner.layout.cls.__name__}'s {name!r}. It can use plain methods, and "
+            "attributes that the class declares: a setting (`rate: float = 0.1`), a Variable or a Table."
+        )
+
+
+@lower_getattr_generic(StructType)
+def _get(context: Any, builder: Any, owner: StructType, base: Any, name: str) -> Any:
+    layout = owner.layout
+    field = layout.cls._fields[name]
+    if isinstance(field, Part):
+        return builder.bitcast(_slot(builder, base, layout.offsets[name]), cgutils.voidptr_t)
+    constant = layout.constants.get(name)
+    value = builder.load(_slot(builder, base, field.word, _stored_as(field))) if constant is None else WORD(constant)
+    if isinstance(field, Variable):
+        return builder.icmp_signed("!=", value, WORD(0)) if field.kind is bool else value
+    assert isinstance(field, Table)
+    shape = [_get(context, builder, owner, base, size) if isinstance(size, str) else WORD(size) for size in field.shape]
+    strides = [WORD(field.dtype.itemsize)]
+    for size in reversed(shape[1:]):
+        strides.insert(0, builder.mul(strides[0], size))
+    array = context.make_array(types.Array(numba.from_dtype(field.dtype), len(shape), "C"))(context, builder)
+    data = builder.bitcast(value, array.data.type)
+    context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=field.dtype.itemsize, meminfo=None)
+    return array._getvalue()
+
+
+@lower_setattr_generic(StructType)
+def _set(context: Any, builder: Any, sig: Any, args: Any, name: str) -> None:
+    owner, given = sig.args
+    field = owner.layout.cls._fields.get(name)
+    if not isinstance(field, Variable) or _is_fixed(field):
+        raise errors.TypingError(f"Compiled code cannot assign to {name!r}. To fill a table, write `table[:] = ...`.")
+    if isinstance(given, types.Float) and field.kind is not float:
+        raise errors.TypingError(f"{name!r} cannot hold a float. Declare it with a float default, such as 0.0.")
+    value = context.cast(builder, args[1], given, SCALARS[field.kind])
+    value = builder.zext(value, WORD) if field.kind is bool else value
+    builder.store(value, _slot(builder, args[0], field.word, _stored_as(field)))
+
+
+@functools.cache
+def _method(owner: StructType, name: str) -> Any:
+    callee = types.Dispatcher(_inlined(getattr(owner.layout.cls, name), owner.layout.users_code))
+
+    class Method(AbstractTemplate):  # type: ignore[misc]
+        key = (owner.name, name)
+
+        def generic(self, args: Any, kws: Any) -> Any:
+            # One compilation serves every kind of integer.
+            plain = [types.int64 if isinstance(arg, types.Integer) else types.unliteral(arg) for arg in args]
+            return callee.get_call_type(self.context, (owner, *plain), kws).as_method()
+
+    @lower_builtin(Method.key, StructType, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return context.get_function(callee, sig)(builder, args)
+
+    return types.BoundFunction(Method, owner)
+
+
+@functools.cache
+def _inlined(function: python.FunctionType, users_code: str) -> Any:
+    """A compiled twin of a function, in which the plain functions that it names are compiled too."""
+    names = tuple(names_in(function.__code__))
+    if "super" in names:
+        raise errors.TypingError(f"Compiled code cannot call super(). Write `Parent.{function.__name__}(self, ...)`.")
+    scope = dict(function.__globals__)
+    cells = tuple(python.CellType() for _ in function.__closure__ or ())
+    twin = python.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
+    twin.__qualname__ = function.__qualname__
+    dispatcher = numba.njit(
+        forceinline=True, boundscheck=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )(twin)
+
+    def translate(value: Any) -> Any:
+        if value is function:
+            return dispatcher
+        if value is stream.advance:
+            return _advance
+        if isinstance(value, python.FunctionType) and not value.__module__.startswith(("numpy", "numba", "random")):
+            return _inlined(value, "" if is_ours(value) else users_code)
+        if isinstance(value, StructClass):  # for calls of the form Parent.method(self, ...)
+            return _Parent(value, translate)
+        return value
+
+    scope.update({name: translate(scope[name]) for name in names if name in scope})
+    for cell, original in zip(cells, function.__closure__ or (), strict=True):
+        cell.cell_contents = translate(original.cell_contents)
+    return dispatcher
+
+
+class _Parent(python.ModuleType):
+    """A class's methods, in the one kind of namespace that numba can look names up in."""
+
+    def __init__(self, cls: type, translate: Any) -> None:
+        super().__init__(cls.__name__)
+        vars(self)["__getattr__"] = lambda name: translate(getattr(cls, name))
+
+
+@intrinsic
+def _advance(typing_context: Any, high: Any, low: Any, step_high: Any, step_low: Any) -> Any:
+    """`stream.advance` with the processor's 128-bit arithmetic, which numba's own types lack."""
+
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        def join(high: Any, low: Any) -> Any:
+            return builder.or_(builder.shl(builder.zext(high, WIDE), WIDE(64)), builder.zext(low, WIDE))
+
+        state = builder.add(builder.mul(join(*args[:2]), WIDE(stream.MULTIPLIER)), join(*args[2:]))
+        high, low = builder.trunc(builder.lshr(state, WIDE(64)), WORD), builder.trunc(state, WORD)
+        folded = builder.xor(high, low)
+        rotate = builder.module.declare_intrinsic("llvm.fshr", [WORD], ir.FunctionType(WORD, [WORD] * 3))
+        output = builder.call(rotate, [folded, folded, builder.lshr(high, WORD(58))])
+        return context.make_tuple(builder, sig.return_type, [high, low, output])
+
+    return signature(types.UniTuple(types.int64, 3), *[types.int64] * 4), generate

@@ -1,0 +1,98 @@
+"""`Native`: a method of a struct, or of every copy in a batch, run as machine code."""
+
+import functools
+import inspect
+import re
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+from gym_tdmc.compiler import identity, lowering, stream
+from gym_tdmc.compiler.batch import Batch
+from gym_tdmc.compiler.cache import compile_function, source_digest
+from gym_tdmc.compiler.layout import Layout, layout_of
+from gym_tdmc.compiler.lowering import StaleKernelError
+from gym_tdmc.compiler.struct import Struct
+
+_compiling = threading.Lock()
+
+
+class CompileError(TypeError):
+    """A method uses Python that numba cannot compile."""
+
+
+def _entry(address: int, count: int, stride: int, args: tuple[Any, ...]) -> Any:
+    """The outline of every kernel. `_kernel` supplies its globals, and the real name of `method`."""
+    result = 0
+    for row in range(count):
+        struct = fetch(address + row * stride)  # type: ignore[name-defined]  # noqa: F821
+        result = struct.method(*args)
+        commit(address + row * stride, struct)  # type: ignore[name-defined]  # noqa: F821
+    return result
+
+
+def _readable(error: Exception) -> str:
+    """The first complaint in a numba error, and the line that it is about."""
+    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    lines = [line.strip() for line in text.splitlines()]
+    noise = ("Failed in", "- Resolution failure", "Internal error", "Enable logging", "During:")
+    complaint = [line for line in lines if line and not line.startswith(noise)][:1]
+    if complaint and complaint[0].startswith("No implementation"):
+        complaint += [line for line in lines if line.startswith(">>>")][:1]
+    place = re.search(r'File "[^\n]*", line \d+:\n(?:[^\n]*\n){1,6}? *\^', text)
+    return re.sub(r"_[0-9a-f]{20}\b", "", " ".join(complaint)) + (f"\n\n{place[0]}" if place else "")
+
+
+@functools.cache
+def _kernel(layout: Layout, method: str) -> Callable[..., Any]:
+    parameters = list(inspect.signature(getattr(layout.cls, method), eval_str=False).parameters.values())[1:]
+    scalars = {kind.__name__: numba_type for kind, numba_type in lowering.SCALARS.items()}
+    args = numba.types.Tuple([scalars[getattr(p.annotation, "__name__", p.annotation)] for p in parameters])
+    fetch, commit = lowering.gates(layout)
+    code = _entry.__code__
+    code = code.replace(co_names=tuple(method if name == "method" else name for name in code.co_names))
+    entry = types.FunctionType(code, {"fetch": fetch, "commit": commit, "__name__": __name__}, method)
+    machinery = [source_digest(name) for name in (__name__, lowering.__name__, stream.__name__, identity.__name__)]
+    key = f"{layout.key} {machinery}" if layout.cacheable else None
+    signature = (numba.int64, numba.int64, numba.int64, args)
+    try:
+        dispatcher: Any = compile_function(entry, signature, key)
+    except (numba.core.errors.NumbaError, numba.core.errors.UnsupportedBytecodeError) as error:
+        raise CompileError(
+            f"The rule cannot be compiled: {_readable(error)}\n\nA rule may use numbers, its own tables, loops, math, "
+            'most of NumPy and plain functions of these. With backend="python" it runs uncompiled, in a debugger too.'
+        ) from None
+    return dispatcher.overloads[signature].entry_point
+
+
+class Native:
+    """Calls `target.method(*args)` as machine code. Its arguments and its result are numbers.
+
+    Without `specialize`, one kernel serves every size of a class. `call` is the bare kernel, for the tightest
+    loops: it takes the arguments as one tuple, and raises `StaleKernelError` when `choose` is due.
+    """
+
+    def __init__(self, target: Struct | Batch, method: str, specialize: bool = True) -> None:
+        self.target, self.method, self.specialize = target, method, specialize
+        self.choose()
+
+    def choose(self) -> None:
+        """Find or compile the kernel for the target as it is now."""
+        target = self.target
+        layout = layout_of(target.template if isinstance(target, Batch) else target, self.specialize)
+        with _compiling:
+            self.kernel = _kernel(layout, self.method)
+        if isinstance(target, Batch):
+            self.call = functools.partial(self.kernel, target.words.ctypes.data, target.n, target.words.strides[0])
+        else:
+            self.call = functools.partial(self.kernel, target._address, 1, 0)
+
+    def __call__(self, *args: Any) -> Any:
+        try:
+            return self.call(args)
+        except StaleKernelError:
+            self.choose()
+            return self.call(args)

@@ -1,0 +1,124 @@
+"""`Struct`: an object whose fields Python and compiled code both read and write."""
+
+from __future__ import annotations
+
+import copy
+import math
+import zlib
+from array import array
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from gym_tdmc.compiler.fields import Field, Part, Size, Table, Variable
+from gym_tdmc.limits import check_size
+
+
+class StructClass(type):
+    """Counts assignments to classes, so that a method replaced after compilation is noticed."""
+
+    edits = 0
+
+    def __setattr__(cls, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        type.__setattr__(StructClass, "edits", StructClass.edits + 1)
+
+
+class Struct(metaclass=StructClass):
+    """Word 0 of the memory is a tag for the class, which compiled code checks. Each field has one word after it."""
+
+    _fields: ClassVar[dict[str, Field]] = {}
+    _blank: ClassVar[array[int]]
+    _words: array[int]
+    _floats: Any
+    _address: int
+    _held: dict[str, Any]
+    """The tables and parts whose addresses are in the words."""
+
+    def __init_subclass__(cls) -> None:
+        names = dict.fromkeys(name for base in reversed(cls.__mro__) for name in vars(base))
+        declared = {name: field for name in names if isinstance(field := getattr(cls, name, None), Field)}
+        cls._fields = {}
+        for word, (name, inherited) in enumerate(declared.items(), start=1):
+            field = cls._fields[name] = copy.copy(inherited)
+            field.name, field.word = name, word
+            setattr(cls, name, field)
+        outline = [cls.__module__, cls.__qualname__, *map(cls._outline, cls._fields.values())]
+        cls._blank = array("q", [zlib.crc32(repr(outline).encode())] + [0] * len(declared))
+        blank = cls.__new__(cls)
+        for field in cls._fields.values():
+            if isinstance(field, Variable):
+                field.bind(blank, -1 if isinstance(field, Size) else field.default)
+        cls._blank = blank._words
+
+    @classmethod
+    def _outline(cls, field: Field) -> tuple[Any, ...]:
+        if not isinstance(field, Table):
+            return field.name, getattr(field, "kind", None)
+        for size in field.shape:
+            if isinstance(size, str) and not isinstance(getattr(cls, size, None), Size):
+                raise TypeError(
+                    f"{cls.__name__}.{field.name}: {size!r} is not a size, as 'n_states' and 'n_actions' are"
+                )
+        return field.name, field.shape, str(field.dtype)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        self._words = cls._blank[:]
+        self._floats = memoryview(self._words).cast("B").cast("d")
+        self._address = self._words.buffer_info()[0]
+        self._held = {}
+        return self
+
+    def allocate(self, **sizes: int) -> None:
+        """Fix the sizes, and make every table that is not given from outside."""
+        for name, size in sizes.items():
+            setattr(self, name, size)
+        tables = [field for field in self._fields.values() if isinstance(field, Table) and not field.shared]
+        n_bytes = sum(math.prod(table.shape_in(self)) * table.dtype.itemsize for table in tables)
+        check_size(n_bytes, f"The tables of {type(self).__name__} for {sizes}")
+        for table in tables:
+            table.bind(self, table.fresh(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_floats", "_address")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._words[:] = state["_words"]
+        vars(self).update(state, _words=self._words, _held={})
+        for name, value in state["_held"].items():
+            # Arrays that come from another process can be read-only.
+            writable = isinstance(field := self._fields[name], Table) and not field.shared
+            field.bind(self, np.require(value, requirements="CW") if writable else value)
+
+
+def saved_fields(struct: Struct, prefix: str = "") -> Iterator[tuple[str, Struct, Field]]:
+    """The dotted path, the owner and the field of each number and table that learning can change."""
+    for name, field in struct._fields.items():
+        if field.saved and isinstance(field, Part):
+            yield from saved_fields(getattr(struct, name), f"{prefix}{name}.")
+        elif field.saved:
+            yield prefix + name, struct, field
+
+
+def state_of(struct: Struct) -> dict[str, Any]:
+    """The numbers and tables of a struct and its parts, by dotted path. The tables are not copies."""
+    state = {}
+    for path, owner, field in saved_fields(struct):
+        value = getattr(owner, field.name)
+        state[path] = value[: getattr(owner, field.used)] if isinstance(field, Table) and field.used else value
+    return state
+
+
+def restore(struct: Struct, state: Mapping[str, Any]) -> None:
+    """Copy what `state_of` gave into a struct of the same class and sizes."""
+    fields = list(saved_fields(struct))
+    if differences := set(state) ^ {path for path, _, _ in fields}:
+        raise ValueError(f"{type(struct).__name__} and the stored state differ in {', '.join(sorted(differences))}")
+    for path, owner, field in fields:
+        value = state[path]
+        if isinstance(field, Table) and field.used:
+            getattr(owner, field.name)[: len(value)] = value
+        else:
+            setattr(owner, field.name, value.item() if isinstance(value, np.generic) else value)

@@ -1,0 +1,59 @@
+"""A pole on a cart (Barto, Sutton and Anderson 1983), with the order of operations of CartPole-v1."""
+
+import math
+from typing import Any
+
+from gym_tdmc.compiler.fields import Variable
+from gym_tdmc.compiler.stream import Stream
+from gym_tdmc.dynamics.physics import Physics
+from gym_tdmc.wrappers import Discretize
+
+
+class CartPoleDynamics(Physics):
+    constants = (
+        *("gravity", "masspole", "total_mass", "length", "polemass_length", "force_mag", "tau"),
+        *("x_threshold", "theta_threshold_radians"),
+    )
+    coordinates = ("position", "speed", "angle", "spin")
+    gravity = masspole = total_mass = length = polemass_length = force_mag = tau = Variable(0.0)
+    x_threshold = theta_threshold_radians = Variable(0.0)
+    position = speed = angle = spin = Variable(0.0)
+    explicit = punishes = Variable(False)
+    steps_fallen = Variable(-1)
+
+    def __init__(self, env: Any, grid: Discretize | None) -> None:
+        super().__init__(env, grid)
+        self.explicit, self.punishes = env.kinematics_integrator == "euler", env._sutton_barto_reward
+        self.steps_fallen = -1 if env.steps_beyond_terminated is None else env.steps_beyond_terminated
+
+    def write(self, env: Any) -> None:
+        super().write(env)
+        env.steps_beyond_terminated = None if self.steps_fallen < 0 else self.steps_fallen
+
+    def cell(self) -> int:
+        state = self.grid.extend(self.grid.extend(0, 0, self.position), 1, self.speed)
+        return self.grid.extend(self.grid.extend(state, 2, self.angle), 3, self.spin)
+
+    def reset(self, rng: Stream) -> int:
+        self.position, self.speed = rng.uniform(-0.05, 0.05), rng.uniform(-0.05, 0.05)
+        self.angle, self.spin = rng.uniform(-0.05, 0.05), rng.uniform(-0.05, 0.05)
+        self.steps_fallen = -1
+        return self.cell()
+
+    def step(self, action: int, rng: Stream) -> tuple[int, float, bool]:
+        cos, sin, mass = math.cos(self.angle), math.sin(self.angle), self.total_mass
+        push = ((2 * action - 1) * self.force_mag + self.polemass_length * (self.spin * self.spin) * sin) / mass
+        inertia = self.length * (4.0 / 3.0 - self.masspole * (cos * cos) / mass)
+        spin_change = (self.gravity * sin - cos * push) / inertia
+        speed_change = push - self.polemass_length * spin_change * cos / mass
+        speed, spin = self.speed + self.tau * speed_change, self.spin + self.tau * spin_change
+        self.position += self.tau * (self.speed if self.explicit else speed)
+        self.angle += self.tau * (self.spin if self.explicit else spin)
+        self.speed, self.spin = speed, spin
+
+        fallen = abs(self.position) > self.x_threshold or abs(self.angle) > self.theta_threshold_radians
+        reward = 0.0 if self.punishes else 1.0
+        if fallen:
+            self.steps_fallen += 1
+            reward = -1.0 if self.punishes else 0.0 if self.steps_fallen else 1.0
+        return self.cell(), reward, fallen

@@ -1,0 +1,29 @@
+"""A car in a valley (Moore 1990), with the order of operations of MountainCar-v0."""
+
+import math
+
+from gym_tdmc.compiler.fields import Variable
+from gym_tdmc.compiler.stream import Stream
+from gym_tdmc.dynamics.physics import Physics
+
+
+class MountainCarDynamics(Physics):
+    constants = ("min_position", "max_position", "max_speed", "goal_position", "goal_velocity", "force", "gravity")
+    coordinates = ("position", "speed")
+    min_position = max_position = max_speed = goal_position = goal_velocity = force = gravity = Variable(0.0)
+    position = speed = Variable(0.0)
+
+    def cell(self) -> int:
+        return self.grid.extend(self.grid.extend(0, 0, self.position), 1, self.speed)
+
+    def reset(self, rng: Stream) -> int:
+        self.position, self.speed = rng.uniform(-0.6, -0.4), 0.0
+        return self.cell()
+
+    def step(self, action: int, rng: Stream) -> tuple[int, float, bool]:
+        pull = (action - 1) * self.force - math.cos(3 * self.position) * self.gravity
+        self.speed = min(max(self.speed + pull, -self.max_speed), self.max_speed)
+        self.position = min(max(self.position + self.speed, self.min_position), self.max_position)
+        if self.position == self.min_position and self.speed < 0:
+            self.speed = 0.0
+        return self.cell(), -1.0, self.position >= self.goal_position and self.speed >= self.goal_velocity

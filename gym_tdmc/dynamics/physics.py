@@ -1,0 +1,85 @@
+"""What the classic control tasks share: constants read from the environment, and a grid over the observation."""
+
+import functools
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gym_tdmc.compiler.fields import Part, Size, Table
+from gym_tdmc.compiler.struct import Struct
+from gym_tdmc.dynamics.base import Dynamics, NotCompilableError
+from gym_tdmc.wrappers import Discretize
+
+
+class Grid(Struct):
+    """`Discretize`, compiled. It guesses the cell as if the edges were evenly spaced, and walks to the right one."""
+
+    n_dimensions = Size(specialize=True)
+    n_walls = Size()
+    walls = Table("n_dimensions", "n_walls", shared=True)
+    """Cell i is from wall i up to wall i + 1. The outer walls are NaN, which no comparison passes."""
+    guesses = Table("n_dimensions", 3, shared=True)
+    """The origin of cell 0, the cells in a unit, and the last cell."""
+
+    def __init__(self, edges: tuple[tuple[float, ...], ...]) -> None:
+        self.allocate(n_dimensions=len(edges), n_walls=max(map(len, edges)) + 2)
+        walls, guesses = np.full((self.n_dimensions, self.n_walls), np.nan), np.zeros((self.n_dimensions, 3))
+        for dimension, row in enumerate(edges):
+            walls[dimension, 1 : len(row) + 1] = row
+            spacing = (row[-1] - row[0]) / (len(row) - 1) if len(row) > 1 else 1.0
+            guesses[dimension] = (row[0] - spacing if row else 0.0), 1 / spacing, len(row)
+        self.walls, self.guesses = walls, guesses
+
+    def extend(self, state: int, dimension: int, value: float) -> int:
+        """Append the cell of `value`, as the float32 that the environment emits, to a row-major state number."""
+        value = float(np.float64(np.float32(value)))
+        if value != value:
+            raise ValueError("An observation is NaN, so it has no cell")
+        last = self.guesses[dimension, 2]
+        guess = (value - self.guesses[dimension, 0]) * self.guesses[dimension, 1]
+        cell = int(min(guess, last) if guess > 0.0 else 0.0)
+        while value < self.walls[dimension, cell]:
+            cell -= 1
+        while value >= self.walls[dimension, cell + 1]:
+            cell += 1
+        return state * (int(last) + 1) + cell
+
+
+@functools.cache
+def _trigonometry_agrees() -> bool:
+    """Whether NumPy's sine and cosine are the C library's, which compiled code calls."""
+    angles = np.linspace(-7, 7, 500) ** 3 / 25
+    return all(np.sin(x) == math.sin(x) and np.cos(x) == math.cos(x) for x in angles)
+
+
+def exact_float(name: str, value: Any) -> float:
+    if not isinstance(value, float | int | np.integer):
+        raise NotCompilableError(f"its {name} is {value!r}, and only float64 arithmetic is compiled")
+    return float(value)
+
+
+class Physics(Dynamics):
+    grid = Part[Grid](saved=False)
+    constants: ClassVar[tuple[str, ...]]
+    """Attributes of the environment, copied to the variables of the same names."""
+    coordinates: ClassVar[tuple[str, ...]]
+    """The variables that make up the environment's `state`."""
+
+    def __init__(self, env: Any, grid: Discretize | None) -> None:
+        if grid is None:
+            raise NotCompilableError("its observations are not under Discretize")
+        if not _trigonometry_agrees():
+            raise NotCompilableError("NumPy's sine and cosine on this machine differ from those of compiled code")
+        self.grid = Grid(grid.edges)
+        for name in self.constants:
+            setattr(self, name, exact_float(name, getattr(env, name)))
+        if getattr(env, "state", None) is not None:
+            for name, value in zip(self.coordinates, self.exact_state(env), strict=True):
+                setattr(self, name, exact_float("state", value))
+
+    def exact_state(self, env: Any) -> Any:
+        return env.state
+
+    def write(self, env: Any) -> None:
+        env.state = np.array([getattr(self, name) for name in self.coordinates])

@@ -1,0 +1,150 @@
+"""Numbering the elements of a finite Gymnasium space, in row-major order."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+
+def _continuous(space: spaces.Space[Any]) -> ValueError:
+    message = f"A table needs a finite space, and {space} is not one."
+    if isinstance(space, spaces.Box):
+        bounds = ""
+        if not space.is_bounded():
+            low = np.where(np.isfinite(space.low), space.low, -5).ravel()
+            high = np.where(np.isfinite(space.high), space.high, 5).ravel()
+            bounds = f", low={[float(f'{x:.3g}') for x in low]}, high={[float(f'{x:.3g}') for x in high]}"
+        message += f" Cut its observations into cells:\n    env = gym_tdmc.Discretize(env, bins=6{bounds})"
+    return ValueError(message)
+
+
+class Indexer:
+    """Maps the elements of a space to the numbers 0 to `size - 1`, and back.
+
+    An element is a row of whole numbers, its digits. Digit i takes `shape[i]` values, starting from `lows[i]`.
+    """
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self.space = space
+        self.parts: dict[Any, Indexer] = {}
+        lows: Any
+        sizes: Any
+        if isinstance(space, spaces.Tuple | spaces.Dict):
+            members = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+            self.parts = {key: Indexer(member) for key, member in members}
+            lows = [low for part in self.parts.values() for low in part.lows]
+            sizes = [size for part in self.parts.values() for size in part.shape]
+        elif isinstance(space, spaces.Discrete):
+            lows, sizes = space.start, space.n
+        elif isinstance(space, spaces.MultiDiscrete):
+            lows, sizes = space.start, space.nvec
+        elif isinstance(space, spaces.MultiBinary):
+            lows, sizes = np.zeros(space.shape, int), np.full(space.shape, 2)
+        elif isinstance(space, spaces.Box) and space.dtype.kind in "iub" and space.is_bounded():
+            lows, sizes = space.low, space.high.astype(object) - space.low.astype(object) + 1
+        else:
+            raise _continuous(space)
+        self.lows: tuple[int, ...] = tuple(map(int, np.ravel(lows)))
+        self.shape: tuple[int, ...] = tuple(map(int, np.ravel(sizes)))
+        self.size = 1
+        for size in self.shape:
+            self.size *= size
+            if self.size >= 2**31:
+                exponent = sum(map(math.log10, self.shape))
+                raise MemoryError(f"The space has about 10^{exponent:.0f} elements, and a table may have 2^31 rows.")
+
+    def _digits(self, elements: Any) -> NDArray[Any]:
+        """The digits along the last axis, after the batch axis if there is one."""
+        if self.parts:
+            if len(elements) != len(self.parts):
+                raise ValueError
+            return np.concatenate([part._digits(elements[key]) for key, part in self.parts.items()], axis=-1)
+        array, shape = np.asarray(elements), self.space.shape or ()
+        batch = array.shape[: array.ndim - len(shape)]
+        if array.shape != (*batch, *shape) or len(batch) > 1:
+            raise ValueError
+        return array.reshape(*batch, len(self.shape))
+
+    def indices(self, elements: Any) -> NDArray[np.int64]:
+        """The number of one element, as an array with no axes, or of each element of a batch."""
+        try:
+            digits = self._digits(elements)
+            if digits.dtype.kind == "f" and (digits == np.floor(digits)).all():
+                digits = digits.astype(np.int64)
+            if digits.dtype.kind not in "iub":
+                raise ValueError
+            digits = digits.astype(np.int64, copy=False) - self.lows
+            return np.asarray(np.ravel_multi_index(tuple(digits.T), self.shape))
+        except (ValueError, TypeError, KeyError, IndexError):
+            raise ValueError(f"{elements!r} is outside the space {self.space}") from None
+
+    def index(self, element: Any) -> int:
+        """The number of one element."""
+        if isinstance(element, int | np.integer) and self.space.shape == () and not self.parts:
+            if 0 <= (index := int(element) - self.lows[0]) < self.size:
+                return index
+        elif (indices := self.indices(element)).ndim == 0:
+            return int(indices)
+        raise ValueError(f"{element!r} is outside the space {self.space}")
+
+    def quick_index(self) -> Callable[[Any], int]:
+        """A faster `index` for a loop. For a plain Discrete space it leaves the range check to the caller."""
+        if isinstance(self.space, spaces.Discrete):
+            return operator.index if self.space.start == 0 else self.index
+        if isinstance(self.space, spaces.Dict):
+            return self.index
+        known: dict[Any, int] = {}
+        dtype, shape = self.space.dtype, self.space.shape
+
+        def remembered(element: Any) -> int:
+            plain = type(element) is np.ndarray and element.dtype == dtype and element.shape == shape
+            try:
+                return known[key := element.tobytes() if plain else element]
+            except TypeError:
+                return self.index(element)
+            except KeyError:
+                return known.setdefault(key, self.index(element))
+
+        return remembered
+
+    def _assemble(self, digits: NDArray[Any]) -> Any:
+        if self.parts:
+            pieces = np.split(digits, np.cumsum([len(part.shape) for part in self.parts.values()])[:-1], axis=-1)
+            members = {
+                key: part._assemble(piece) for (key, part), piece in zip(self.parts.items(), pieces, strict=True)
+            }
+            return members if isinstance(self.space, spaces.Dict) else tuple(members.values())
+        array = digits.reshape((*digits.shape[:-1], *(self.space.shape or ()))).astype(self.space.dtype)
+        return int(array) if array.ndim == 0 and isinstance(self.space, spaces.Discrete) else array
+
+    def element(self, index: Any) -> Any:
+        """The element with a number, as `env.step` takes it. An array of numbers gives a batch."""
+        if isinstance(self.space, spaces.Discrete):
+            return index + self.lows[0] if isinstance(index, np.ndarray) and index.ndim else int(index) + self.lows[0]
+        return self._assemble(np.stack(np.unravel_index(index, self.shape), axis=-1) + self.lows)
+
+    def describe(self) -> dict[str, Any]:
+        """The space as JSON. Spaces that number their elements alike have equal descriptions."""
+        if self.parts:
+            kind = "Dict" if isinstance(self.space, spaces.Dict) else "Tuple"
+            return {"kind": kind, "parts": [[key, part.describe()] for key, part in self.parts.items()]}
+        kind = "Discrete" if isinstance(self.space, spaces.Discrete) else "Array"
+        return {"kind": kind, "shape": list(self.space.shape or ()), "lows": list(self.lows), "sizes": list(self.shape)}
+
+
+def described_space(description: dict[str, Any]) -> spaces.Space[Any]:
+    """A space that `Indexer.describe` describes so."""
+    if description["kind"] == "Dict":
+        return spaces.Dict([(key, described_space(part)) for key, part in description["parts"]])
+    if description["kind"] == "Tuple":
+        return spaces.Tuple([described_space(part) for _, part in description["parts"]])
+    lows, sizes = (np.reshape(description[key], description["shape"]) for key in ("lows", "sizes"))
+    if description["kind"] == "Discrete":
+        return spaces.Discrete(int(sizes), start=int(lows))
+    return spaces.MultiDiscrete(sizes, start=lows)
