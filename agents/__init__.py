@@ -1,0 +1,74 @@
+"""Tabular learners and planners with Stable-Baselines3's interface."""
+
+import gym_tdmc  # noqa: F401  (registers the environments)
+from gym_tdmc.compiler.fields import Table, Variable
+from tdmc_agents.core.agent import Agent
+from tdmc_agents.core.control import ControlAgent
+from tdmc_agents.core.declaration import ALGORITHMS, algorithm
+from tdmc_agents.core.prediction import PredictionAgent
+from tdmc_agents.core.settings import Setting
+from tdmc_agents.evaluation import evaluate
+from tdmc_agents.exploration import UCB, EpsilonGreedy, Softmax
+from tdmc_agents.many.runs import Runs, train_many
+from tdmc_agents.planning import policy_values, solve
+from tdmc_agents.rules.actor_critic import ActorCritic
+from tdmc_agents.rules.double_q_learning import DoubleQLearning
+from tdmc_agents.rules.dyna_q import DynaQ
+from tdmc_agents.rules.expected_sarsa import ExpectedSARSA
+from tdmc_agents.rules.habit import ValueFreeHabit
+from tdmc_agents.rules.hybrid import Hybrid
+from tdmc_agents.rules.model_based import ModelBased
+from tdmc_agents.rules.monte_carlo import MonteCarlo
+from tdmc_agents.rules.monte_carlo_prediction import MonteCarloPrediction
+from tdmc_agents.rules.n_step_sarsa import NStepSARSA
+from tdmc_agents.rules.off_policy_monte_carlo import OffPolicyMonteCarlo
+from tdmc_agents.rules.prioritized_sweeping import PrioritizedSweeping
+from tdmc_agents.rules.q_lambda import QLambda
+from tdmc_agents.rules.q_learning import QLearning
+from tdmc_agents.rules.sarsa import SARSA
+from tdmc_agents.rules.sarsa_lambda import SARSALambda
+from tdmc_agents.rules.successor_representation import SuccessorRepresentation
+from tdmc_agents.rules.td_prediction import TDPrediction
+from tdmc_agents.rules.value_iteration import ValueIteration
+from tdmc_agents.schedules import Exponential, Linear, VisitCount
+
+__all__ = [
+    "ALGORITHMS",
+    "SARSA",
+    "UCB",
+    "ActorCritic",
+    "Agent",
+    "ControlAgent",
+    "DoubleQLearning",
+    "DynaQ",
+    "EpsilonGreedy",
+    "ExpectedSARSA",
+    "Exponential",
+    "Hybrid",
+    "Linear",
+    "ModelBased",
+    "MonteCarlo",
+    "MonteCarloPrediction",
+    "NStepSARSA",
+    "OffPolicyMonteCarlo",
+    "PredictionAgent",
+    "PrioritizedSweeping",
+    "QLambda",
+    "QLearning",
+    "Runs",
+    "SARSALambda",
+    "Setting",
+    "Softmax",
+    "SuccessorRepresentation",
+    "TDPrediction",
+    "Table",
+    "ValueFreeHabit",
+    "ValueIteration",
+    "Variable",
+    "VisitCount",
+    "algorithm",
+    "evaluate",
+    "policy_values",
+    "solve",
+    "train_many",
+]

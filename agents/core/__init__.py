@@ -1,0 +1,1 @@
+"""Everything between a rule and an environment: the drivers, the training loop, logs and files."""

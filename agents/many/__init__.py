@@ -1,0 +1,1 @@
+"""Many seeds at once: training them, and saying what they show."""

@@ -1,0 +1,68 @@
+"""Zip files of JSON and arrays, written all or nothing. Reading one runs no code."""
+
+import contextlib
+import json
+import math
+import os
+import secrets
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_tdmc.limits import check_size
+
+File = str | os.PathLike[str] | BinaryIO
+HEADER = "header.json"
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is complete and on disk."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_archive(target: File, kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    text = json.dumps({"format": kind, "version": version, **header}, indent=1)
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(replacing(Path(target))) if isinstance(target, str | os.PathLike) else target
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.writestr(HEADER, text)
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_archive(source: File, kind: str, version: int) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    """The header and the arrays of a file of this kind, whose format is at most `version`."""
+    try:
+        with zipfile.ZipFile(source) as archive:
+            check_size(math.fsum(member.file_size for member in archive.infolist()), f"The contents of {source}")
+            header = json.loads(archive.read(HEADER)) if HEADER in archive.namelist() else {}
+            ours = isinstance(header, dict) and header.get("format") == kind
+            readable = ours and header["version"] <= version
+            names = [name for name in archive.namelist() if name.endswith(".npy") and readable]
+            arrays = {name[:-4]: np.lib.format.read_array(archive.open(name), allow_pickle=False) for name in names}
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, NotImplementedError) as error:
+        raise ValueError(f"{source} is damaged, cut short or not a {kind} file: {error}") from error
+    if not ours:
+        raise ValueError(f"{source} is a zip file, but not a {kind} file")
+    if not readable:
+        raise ValueError(
+            f"{source} has format version {header['version']}, and this release reads up to {version}. Upgrade gym-tdmc."
+        )
+    return header, arrays

@@ -1,0 +1,72 @@
+"""The keywords of an agent's constructor. Each is declared once, with its default and its limits."""
+
+from __future__ import annotations
+
+import difflib
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+from gym_tdmc.compiler.fields import N, Size, Variable, checked_number
+
+
+class Keyword:
+    """An attribute that the constructor accepts, and that is checked whenever it is set."""
+
+    name: str
+    default: Any
+
+
+class Setting(Variable[N], Keyword):
+    """A numeric keyword that the rule can read. Settings are saved by name, apart from what is learned."""
+
+    def __init__(self, default: N, low: float = -math.inf, high: float = math.inf) -> None:
+        super().__init__(default)
+        self.low, self.high = low, high
+
+    def __set__(self, agent: Any, value: N) -> None:
+        self.bind(agent, checked_number(self.name, value, self.kind, self.low, self.high))
+
+
+class SizeSetting(Size, Keyword):
+    """A keyword that sizes a table, and so is fixed once the agent exists."""
+
+    def __init__(self, default: int) -> None:
+        super().__init__()
+        self.default = default
+
+    def __set__(self, agent: Any, value: int) -> None:
+        super().__set__(agent, checked_number(self.name, value, int, 1))
+
+
+class Option(Keyword):
+    """A keyword that only Python reads. `accept(agent, value)` checks a value, acts on it, and returns what to keep."""
+
+    def __init__(self, default: Any, accept: Callable[[Any, Any], Any]) -> None:
+        self.default, self.accept, self.__doc__ = default, accept, accept.__doc__
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, agent: Any, owner: type | None = None) -> Any:
+        return self if agent is None else vars(agent).get(self.name, self.default)
+
+    def __set__(self, agent: Any, value: Any) -> None:
+        vars(agent)[self.name] = self.accept(agent, value)
+
+
+def option(default: Any) -> Callable[[Callable[[Any, Any], Any]], Option]:
+    """Declare an `Option` by decorating its `accept` function."""
+    return lambda accept: Option(default, accept)
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    """The nearest known word as a question, or else the list of them."""
+    nearest = difflib.get_close_matches(word, known, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} cannot be {value!r}. {suggestion(str(value), choices)}")
+    return value

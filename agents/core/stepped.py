@@ -1,0 +1,140 @@
+"""The stepped driver: the real `env.step`, and one call into the rule for each step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+
+from gym_tdmc.compiler.native import Native, StaleKernelError
+from gym_tdmc.compiler.struct import Struct
+from tdmc_agents.core.learner import BAD_REWARD, BAD_STATE, RESET, RESUMED, STEPPED, Learner
+
+if TYPE_CHECKING:
+    from tdmc_agents.core.agent import Agent
+
+
+class Interpreted:
+    """Stands in for `Native` when the rule is to run as plain Python."""
+
+    def __init__(self, target: Struct, method: str) -> None:
+        self.method = getattr(target, method)
+
+    def choose(self) -> None:
+        pass
+
+    def call(self, args: tuple[Any, ...]) -> Any:
+        return self.method(*args)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.method(*args)
+
+
+def caller(agent: Agent, target: Struct, method: str) -> Native | Interpreted:
+    return Interpreted(target, method) if agent.backend == "python" else Native(target, method, specialize=False)
+
+
+def refuse(agent: Agent, answer: int, obs: Any, reward: Any) -> None:
+    """Raise the error that goes with an answer from `Learner.relay`, if one does."""
+    if answer == BAD_STATE:
+        raise ValueError(
+            f"At step {agent.num_timesteps + 1}, the observation {obs!r} is outside {agent.observation_space}"
+        )
+    if answer == BAD_REWARD:
+        raise ValueError(
+            f"At step {agent.num_timesteps + 1}, the reward is {reward!r}. Rewards must be finite numbers."
+        )
+
+
+def _action_maker(agent: Agent) -> Callable[[int], Any]:
+    space = agent.action_space
+    if isinstance(space, gym.spaces.Discrete):
+        return range(space.start, space.start + space.n).__getitem__
+    return agent._actions.element
+
+
+class SteppedDriver:
+    name = "stepped"
+
+    def __init__(self, agent: Agent, learner: Learner) -> None:
+        self.agent, self.learner, self.n_states = agent, learner, agent.n_states
+        self.relay = caller(agent, learner, "relay")
+        self.index, self.make_action = agent._observations.quick_index(), _action_maker(agent)
+        self.masks_seen: dict[Any, bytes] = {}
+        self.last: tuple[Any, ...] = ()
+
+    def state(self, obs: Any) -> int:
+        """The number of an observation, or an error if it has none."""
+        try:
+            if 0 <= (state := self.index(obs)) < self.n_states:
+                return state
+        except TypeError:
+            pass
+        return self.agent._observations.index(obs)
+
+    def note_mask(self, obs: Any, mask: Any) -> None:
+        state, signature = self.state(obs), mask.tobytes() if type(mask) is np.ndarray else None
+        if signature is None or self.masks_seen.get(state) != signature:
+            self.agent._note_mask(state, mask)
+            self.masks_seen[state] = signature or b""
+
+    def tell(self, event: int, obs: Any, reward: Any = 0.0, terminated: Any = False, truncated: Any = False) -> int:
+        """`relay`, with every check that gives a clear error."""
+        state = self.state(obs)
+        try:
+            number = float(reward)
+        except (TypeError, ValueError):
+            number = np.nan
+        answer = self.relay(event, state, number, bool(terminated), bool(truncated))
+        refuse(self.agent, answer, obs, reward)
+        return answer
+
+    def run(self, steps: int, episodes: int) -> None:
+        """Take up to so many steps and episodes."""
+        self.learner.allow(steps, episodes)
+        env, index, make_action = self.agent.env, self.index, self.make_action
+        action = self.relay(RESUMED, 0, 0.0, False, False)
+        step, relay = env.step, self.relay.call
+        while action >= 0:
+            taken = make_action(action)
+            obs, reward, terminated, truncated, info = step(taken)
+            if "action_mask" in info and not terminated:
+                self.note_mask(obs, info["action_mask"])
+            try:
+                action = relay((STEPPED, index(obs), reward, terminated, truncated))
+            except (TypeError, OverflowError, StaleKernelError) as error:
+                if isinstance(self.relay, Interpreted) and error.__traceback__ and error.__traceback__.tb_next:
+                    raise  # from the rule itself
+                action, relay = self.tell(STEPPED, obs, reward, terminated, truncated), self.relay.call
+            if action < 0:
+                if action < -1:
+                    refuse(self.agent, action, obs, reward)
+                new_obs = obs
+                if terminated or truncated:
+                    new_obs, first_info = env.reset()
+                    if "action_mask" in first_info:
+                        self.note_mask(new_obs, first_info["action_mask"])
+                    action = self.tell(RESET, new_obs)
+                self.last = taken, obs, reward, terminated, truncated, info, new_obs
+
+    def transition(self) -> dict[str, Any]:
+        """The last step, as the locals that SB3's callbacks read."""
+        taken, obs, reward, terminated, truncated, info, new_obs = self.last
+        info = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
+        if terminated or truncated:
+            episodes = self.agent.episodes
+            info = {
+                "episode": {"r": episodes.returns[-1], "l": episodes.lengths[-1]},
+                **info,
+                "terminal_observation": obs,
+            }
+        observations = self.agent._observations
+        return {
+            "new_obs": observations.element(np.array([self.index(new_obs)])),
+            "actions": np.array([taken]),
+            "rewards": np.array([reward], np.float32),
+            "dones": np.array([terminated or truncated]),
+            "infos": [info],
+        }

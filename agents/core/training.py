@@ -1,0 +1,135 @@
+"""The training loop: chunks of steps on the best driver, with callbacks between them."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from gym_tdmc.dynamics.base import NotCompilableError
+from gym_tdmc.dynamics.world import World
+from tdmc_agents.core.budget import Budget
+from tdmc_agents.core.callback import Callback
+from tdmc_agents.core.compiled import CompiledDriver, Pace
+from tdmc_agents.core.interrupts import Interrupts
+from tdmc_agents.core.stepped import SteppedDriver
+from tdmc_agents.core.vector import VectorDriver, is_vector
+
+if TYPE_CHECKING:
+    from tdmc_agents.core.agent import Agent
+
+LONG_RUN = 200_000
+MOST_EPISODES_A_CHUNK = 2**15
+
+
+class SteppedWarning(UserWarning):
+    """A long run could not use the compiled backend."""
+
+
+def stepped_warning(reason: str) -> SteppedWarning:
+    return SteppedWarning(
+        f"This run steps the environment in Python, which is far slower than compiled code, because {reason}. "
+        'Pass backend="stepped" to accept that without this warning.'
+    )
+
+
+def check_finite(total_error: Any, name: str, step: int) -> None:
+    if not math.isfinite(total_error):
+        raise FloatingPointError(
+            f"{name}'s values have diverged: a TD error was infinite or NaN by step {step:,}. "
+            "Lower the learning rate, gamma or lam, or scale the rewards down."
+        )
+
+
+class Training:
+    """One call of `learn`."""
+
+    def __init__(self, agent: Agent, budget: Budget, callbacks: list[Callback]) -> None:
+        self.agent, self.budget, self.callbacks = agent, budget, callbacks
+        capacity = min(budget.steps, budget.last_episode, MOST_EPISODES_A_CHUNK)
+        self.learner = agent._make_learner(agent, capacity + agent.n_envs)
+        self.pace = Pace()
+        self.every_step = next((callback for callback in callbacks if callback.every_step), None)
+        self.reason = ""
+        self._stepped: SteppedDriver | None = None
+        if agent.backend == "compiled":
+            self.world()
+
+    def world(self) -> World | None:
+        """The environment as it is now, ready to compile, or None if it is to be stepped."""
+        if self.agent.backend in ("stepped", "python"):
+            return None
+        try:
+            if self.every_step:
+                raise NotCompilableError(f"the callback {self.every_step} is called on every step")
+            return World(self.agent.env)
+        except NotCompilableError as error:
+            self.reason = str(error)
+            if self.agent.backend == "compiled":
+                raise NotCompilableError(f"This run cannot be compiled: {error}") from None
+            return None
+
+    def stepped(self) -> SteppedDriver:
+        if self._stepped is None:
+            self._stepped = (VectorDriver if is_vector(self.agent.env) else SteppedDriver)(self.agent, self.learner)
+        return self._stepped
+
+    def driver(self) -> CompiledDriver | SteppedDriver:
+        world = self.world()
+        driver = self.stepped() if world is None else CompiledDriver(self.learner, world, self.pace)
+        self.agent.last_backend = "python" if self.agent.backend == "python" else driver.name
+        return driver
+
+    def explain_if_long(self, steps: int) -> None:
+        agent = self.agent
+        if (
+            steps >= LONG_RUN
+            and agent._warns
+            and agent.last_backend == "stepped"
+            and self.reason not in ("", agent._explained)
+        ):
+            agent._explained = self.reason
+            warnings.warn(stepped_warning(self.reason), stacklevel=4)
+
+    def run(self) -> None:
+        agent, budget, callbacks = self.agent, self.budget, self.callbacks
+        first_step, driver = agent.num_timesteps, self.driver()
+        planned = budget.steps - first_step if budget.episodes is None else 0
+        with Interrupts(hurry=lambda: self.learner.allow(0, 0)) as interrupts:
+            while agent.num_timesteps < budget.steps and agent.num_episodes < budget.last_episode:
+                self.explain_if_long(max(planned, agent.num_timesteps - first_step))
+                steps = min([budget.steps, *[callback.next_step for callback in callbacks]]) - agent.num_timesteps
+                episodes = min([budget.last_episode, *[c.next_episode for c in callbacks]]) - agent.num_episodes
+                # A callback that reads the last transition gets it from a real step. The drivers agree on every step.
+                watchers = [callback for callback in callbacks if callback.reads_transition]
+                until_watched = min([budget.steps + 1, *[w.next_step for w in watchers]]) - agent.num_timesteps
+                active = self.stepped() if until_watched <= 1 else driver
+                if isinstance(active, SteppedDriver):
+                    steps = min(steps, LONG_RUN)
+                else:
+                    steps = min(steps, until_watched - 1)
+
+                interrupts.hold()
+                try:
+                    active.run(max(steps, 1), max(episodes, 1))
+                except BaseException:
+                    agent._abandon_episode()
+                    raise
+                finally:
+                    self.learner.hand_over(agent.episodes)
+                interrupts.release()
+                check_finite(agent.total_error, type(agent).__name__, agent.num_timesteps)
+
+                due = [callback for callback in callbacks if callback.is_due()]
+                for callback in due:
+                    if callback.reads_transition and isinstance(active, SteppedDriver):
+                        callback.update_locals(active.transition())
+                if not all([callback.on_step() for callback in due]):  # noqa: C419  (every callback must be called)
+                    return
+                if not self.every_step and any(callback.may_change_run for callback in due):
+                    agent._study_env()
+                    driver = self.driver()
+                elif active is not driver:
+                    driver = self.driver()
+        if agent._warns:
+            budget.report_cap(budget.last_episode - agent.num_episodes)

@@ -1,0 +1,60 @@
+"""`Ledger`: the episodes of a block of seeds, as curves and, if wanted, one by one."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_tdmc.compiler.cache import kernel
+from tdmc_agents.core.episodes import Episodes
+
+EPISODES, RETURNS, STEPS = range(3)
+
+
+@kernel
+def _tally(counts: Any, returns: Any, lengths: Any, by_steps: bool, edges: Any, clocks: Any, sums: Any) -> None:
+    for seed in range(len(counts)):
+        clock = clocks[seed]
+        interval = 0
+        for episode in range(counts[seed]):
+            clock += lengths[seed, episode] if by_steps else 1
+            while interval < len(edges) - 1 and clock > edges[interval]:
+                interval += 1
+            sums[EPISODES, seed, interval] += 1
+            sums[RETURNS, seed, interval] += returns[seed, episode]
+            sums[STEPS, seed, interval] += lengths[seed, episode]
+        clocks[seed] = clock
+
+
+class Ledger:
+    """Sums the episodes that end in each interval of the budget. `edges` are the intervals' ends."""
+
+    def __init__(self, n_seeds: int, edges: NDArray[np.int64], by_steps: bool, keep: bool) -> None:
+        self.edges, self.by_steps, self.keep = edges, by_steps, keep
+        self.clocks = np.zeros(n_seeds, np.int64)
+        self.sums = np.zeros((3, n_seeds, len(edges)))
+        self.pieces: list[tuple[NDArray[Any], ...]] = []
+
+    def add(self, counts: NDArray[np.int64], returns: Any, lengths: Any, terminated: Any) -> None:
+        """Take in the first `counts[i]` episodes of row i."""
+        counts = counts.copy()
+        _tally(counts, returns, lengths, self.by_steps, self.edges, self.clocks, self.sums)
+        if self.keep and (most := counts.max()):
+            self.pieces.append((counts, *(column[:, :most].copy() for column in (returns, lengths, terminated))))
+
+    def episodes(self, row: int) -> Episodes:
+        episodes = Episodes()
+        for counts, *columns in self.pieces:
+            episodes.extend(*(column[row, : counts[row]] for column in columns))
+        return episodes
+
+    def curves(self) -> dict[str, NDArray[np.float64]]:
+        """The mean return and length in each interval, and the episodes so far.
+
+        An interval in which no episode ended repeats the one before, or is NaN if none has ended yet.
+        """
+        counts = self.sums[EPISODES]
+        latest = np.maximum.accumulate(np.where(counts > 0, np.arange(counts.shape[1]), 0), axis=1)
+        with np.errstate(invalid="ignore"):
+            returns, lengths = (np.take_along_axis(self.sums[row] / counts, latest, axis=1) for row in (RETURNS, STEPS))
+        return {"return": returns, "length": lengths, "episodes": counts.cumsum(axis=1)}

@@ -1,0 +1,194 @@
+"""`train_many`, and `Runs`, which is what it returns."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_tdmc.compiler.batch import bytes_per_copy
+from gym_tdmc.limits import check_size
+from tdmc_agents.core.agent import Agent
+from tdmc_agents.core.budget import Budget
+from tdmc_agents.core.settings import one_of
+from tdmc_agents.many.cohort import Cohort, Design, Measure, checkpoints
+from tdmc_agents.many.measures import MEASURES, named_measures
+from tdmc_agents.many.parallel import checked_seeds, design_of, over_seeds, progress_over
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Measures = str | Iterable[str] | Mapping[str, Measure]
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One measure over training, aligned: `values[i, k]` is seed i at `x[k]`, which counts `unit`."""
+
+    name: str
+    unit: str
+    x: NDArray[np.int64]
+    values: NDArray[np.float64]
+
+
+@dataclass
+class _Block:
+    curves: dict[str, NDArray[Any]]
+    finals: dict[str, NDArray[Any]]
+    cohort: Cohort | None
+
+
+def _train(
+    cohort: Cohort,
+    budget: Budget,
+    points: NDArray[np.int64],
+    track: dict[str, Measure],
+    final: dict[str, Measure],
+    keep: bool,
+) -> _Block:
+    tracked = cohort.learn(budget, points, track, keep)
+    finals = {
+        "timesteps": cohort.table("num_timesteps").copy(),
+        "episodes": cohort.table("num_episodes").copy(),
+        "seconds": np.full(len(cohort.seeds), cohort.seconds),
+        **{name: np.array(measure(cohort)) for name, measure in final.items()},
+    }
+    return _Block(cohort.ledger.curves() | tracked, finals, cohort.pack() if keep else None)
+
+
+class Runs(Sequence[Any]):
+    """The results of many seeds. `runs[i]` is the trained agent of the i-th seed."""
+
+    def __init__(
+        self, design: Design, seeds: list[int], budget: Budget, points: NDArray[np.int64], blocks: list[_Block]
+    ) -> None:
+        self.name: str = design.algo.name
+        self.settings, self.seeds, self.budget, self._points = dict(design.settings), seeds, budget, points
+        self._curves = {name: np.concatenate([block.curves[name] for block in blocks]) for name in blocks[0].curves}
+        self._finals = {name: np.concatenate([block.finals[name] for block in blocks]) for name in blocks[0].finals}
+        for name, curve in self._curves.items():
+            self._finals.setdefault(name, curve[:, -1])
+        self._cohorts = [block.cohort for block in blocks if block.cohort is not None]
+        self._firsts = [0, *itertools.accumulate(len(cohort.seeds) for cohort in self._cohorts)]
+        self._agents: dict[int, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"<Runs of {self.name}: {len(self):,} seeds>"
+
+    def __len__(self) -> int:
+        return len(self.seeds)
+
+    def _kept(self) -> list[Cohort]:
+        if not self._cohorts:
+            raise ValueError('With keep="summary" the agents are not kept. Name what you need in final= or track=.')
+        return self._cohorts
+
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Any]: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self[i] for i in chosen]
+        if chosen not in self._agents:
+            block = bisect.bisect_right(self._firsts, chosen) - 1
+            self._agents[chosen] = self._kept()[block].agent(chosen - self._firsts[block])
+        return self._agents[chosen]
+
+    def measure(self, measure: Measure) -> NDArray[Any]:
+        """A function of a cohort, for every seed at the end of training."""
+        return np.concatenate([measure(cohort) for cohort in self._kept()])
+
+    def table(self, name: str) -> NDArray[Any]:
+        """A table of every agent, stacked: "q_table", "values", "greedy_policy", "visit_counts" or one of your own."""
+        derived = name in ("values", "greedy_policy")
+        return self.measure(lambda cohort: getattr(cohort, name) if derived else cohort.table(name))
+
+    def final(self, name: str = "return") -> NDArray[Any]:
+        """One number for each seed: the end of a curve, "timesteps", "seconds", "value", "regret" or "score"."""
+        if one_of("The measure", name, self._finals | MEASURES) not in self._finals:
+            self._finals[name] = self.measure(MEASURES[name])
+        return self._finals[name]
+
+    @property
+    def curve_names(self) -> list[str]:
+        return list(self._curves)
+
+    def curves(self, name: str = "return") -> Curves:
+        """ "return", "length" or "episodes", over each interval of the budget, or a tracked measure, which starts at 0."""
+        values = self._curves[one_of("The curve", name, self._curves)]
+        x = np.append(0, self._points) if values.shape[1] > len(self._points) else self._points
+        return Curves(name, "steps" if self.budget.episodes is None else "episodes", x, values)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each seed, with every final measure taken so far."""
+        import pandas as pd
+
+        numbers = {name: values for name, values in self._finals.items() if values.ndim == 1}
+        return pd.DataFrame({"algo": self.name, "seed": self.seeds, **numbers})
+
+    def curves_frame(self) -> pd.DataFrame:
+        """One row for each seed, measure and point."""
+        import pandas as pd
+
+        frames = []
+        for curves in map(self.curves, self._curves):
+            if curves.values.ndim == 2:
+                columns = {"seed": np.repeat(self.seeds, len(curves.x)), curves.unit: np.tile(curves.x, len(self))}
+                frames.append(
+                    pd.DataFrame({"algo": self.name, **columns, "measure": curves.name, "value": curves.values.ravel()})
+                )
+        return pd.concat(frames, ignore_index=True)
+
+
+def train_many(
+    algo: Any,
+    env: Any,
+    seeds: int | Iterable[int],
+    total_timesteps: int | None = None,
+    *,
+    total_episodes: int | None = None,
+    n_jobs: int = -1,
+    keep: str = "agents",
+    points: int | Sequence[int] = 100,
+    track: Measures = (),
+    final: Measures = (),
+    env_kwargs: Mapping[str, Any] | None = None,
+    progress_bar: bool = False,
+    **settings: Any,
+) -> Runs:
+    """Train one agent for each seed. Each is bit for bit the agent that its seed gives alone.
+
+    Args:
+        algo: An agent class or its name, "dqn" included.
+        env: An id, an environment to copy, or a function that makes one.
+        seeds: The seeds, or how many.
+        keep: "agents", or "summary" for only the curves and measures, in memory that grows with neither the steps
+            nor the tables.
+        points: How many points each curve has, or the counts of steps or episodes at which they are.
+        track: Measures to take at each point: "value", "regret", "score", or a dict of functions of a `Cohort`.
+        final: Measures to take at the end.
+        settings: The agent's keywords.
+    """
+    budget, listed = Budget.of(total_timesteps, total_episodes), checked_seeds(seeds)
+    keeps = one_of("keep", keep, ("agents", "summary")) == "agents"
+    edges = checkpoints(budget, points)
+    design, example = design_of(algo, env, settings, env_kwargs)
+    if keeps and issubclass(design.algo, Agent):
+        each = bytes_per_copy(design.make_agent(0, example), in_use=True)
+        check_size(each * len(listed), f'Keeping {len(listed):,} agents, as keep="summary" would not,')
+    work = functools.partial(
+        _train, budget=budget, points=edges, track=named_measures(track), final=named_measures(final), keep=keeps
+    )
+    with progress_over(len(listed), progress_bar) as progress:
+        blocks = over_seeds(work, design, example, listed, budget.expected_steps, n_jobs, progress=progress)
+    runs = Runs(design, listed, budget, edges, blocks)
+    budget.report_cap(budget.last_episode - int(runs.final("episodes").min()))
+    return runs

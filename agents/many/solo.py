@@ -1,0 +1,114 @@
+"""`Solo`: a cohort of one ordinary agent. It serves every agent and environment that cannot be stacked."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_tdmc.stack import Env
+from tdmc_agents.core.budget import Budget
+from tdmc_agents.core.callback import Callback
+from tdmc_agents.core.episodes import COLUMNS
+from tdmc_agents.core.learner import NEVER
+from tdmc_agents.evaluation import copy_of
+from tdmc_agents.many.cohort import Cohort, Design, Measure, stacked
+from tdmc_agents.many.ledger import Ledger
+
+
+class _Sampler(Callback):
+    """Takes the measures at each point, and keeps the clock."""
+
+    every_step = False
+    may_change_run = False
+
+    def __init__(self, solo: Solo, points: NDArray[np.int64], by_steps: bool, track: Mapping[str, Measure]) -> None:
+        self.solo, self.points, self.by_steps, self.track = solo, points.tolist(), by_steps, track
+        self.samples: list[dict[str, Any]] = []
+        self.started: float | None = None
+
+    def plan_next(self) -> None:
+        done = self.model.num_timesteps if self.by_steps else self.episodes_done
+        point = next((point for point in self.points if point > done), NEVER)
+        self.next_step, self.next_episode = (point, NEVER) if self.by_steps else (NEVER, point)
+
+    def sample(self, until: int) -> None:
+        self.solo.seconds += 0 if self.started is None else time.perf_counter() - self.started
+        if len(self.samples) <= until:
+            sample = {name: np.array(measure(self.solo)) for name, measure in self.track.items()}
+            self.samples += [sample] * (until + 1 - len(self.samples))
+        self.started = time.perf_counter()
+
+    def on_start(self) -> None:
+        self.sample(0)
+
+    def on_due(self) -> None:
+        if self.solo.cancelled is not None and self.solo.cancelled.is_set():
+            raise KeyboardInterrupt
+        done = self.model.num_timesteps if self.by_steps else self.episodes_done
+        self.sample(int(np.searchsorted(self.points[:-1], done, side="right")))
+
+    def on_end(self) -> None:
+        self.sample(len(self.points))
+
+
+class Solo(Cohort):
+    def __init__(self, design: Design, seed: int, cancelled: threading.Event | None = None) -> None:
+        self.design, self.seeds, self.env, self.cancelled = design, [seed], design.make_env(), cancelled
+        self.model = design.make_agent(seed, self.env)
+
+    @property
+    def gamma(self) -> float:
+        return self.model.gamma
+
+    @property
+    def greedy_policy(self) -> NDArray[np.int64]:
+        return self.table("greedy_policy")
+
+    @property
+    def values(self) -> NDArray[np.float64]:
+        return self.table("values")
+
+    def table(self, name: str) -> NDArray[Any]:
+        return np.array([getattr(self.model, name)])
+
+    def learn(
+        self, budget: Budget, points: NDArray[np.int64], track: Mapping[str, Measure], keep_episodes: bool = False
+    ) -> dict[str, NDArray[Any]]:
+        model, by_steps, self.seconds = self.model, budget.episodes is None, 0.0
+        sampler = _Sampler(self, points, by_steps, track)
+        # Warnings are given once, for all the seeds.
+        vars(model).update(_make_learner=self.make_learner, _warns=False)
+        model.learn(budget.steps, sampler, total_episodes=budget.episodes)
+        del model._make_learner, model._warns
+        self.ledger = Ledger(1, points, by_steps, keep_episodes)
+        self.ledger.add(np.array([len(model.episodes)]), *(getattr(model.episodes, name)[None] for name in COLUMNS))
+        return stacked(sampler.samples)
+
+    def set_env(self, env: Env) -> None:
+        env = copy_of(env)
+        env.np_random, self.env = self.env.np_random, env
+        self.model.set_env(env)
+        self.model._env_seed = None
+
+    def configure(self, **settings: Any) -> None:
+        self.model.check_keywords(settings)
+        for name, value in settings.items():
+            setattr(self.model, name, value)
+
+    def revalue(self, outcomes: Any = None, value: float | None = None, *, scale: float | None = None) -> None:
+        self.model.revalue(outcomes, value, scale=scale)
+
+    def rest(self, replays: int) -> None:
+        self.model.rest(replays)
+
+    def pack(self) -> Solo:
+        self.cancelled = None
+        return self
+
+    def agent(self, row: int) -> Any:
+        return self.model

@@ -1,0 +1,165 @@
+"""`Stack`: a cohort whose tables are stacked, and whose seeds all run in one compiled call."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_tdmc.compiler.batch import Batch
+from gym_tdmc.compiler.identity import is_ours
+from gym_tdmc.compiler.native import Native
+from gym_tdmc.compiler.struct import restore
+from gym_tdmc.dynamics.base import NotCompilableError
+from gym_tdmc.dynamics.world import World
+from gym_tdmc.stack import Env
+from tdmc_agents.core.agent import Agent
+from tdmc_agents.core.attachment import TRAINING, env_identity
+from tdmc_agents.core.budget import Budget
+from tdmc_agents.core.compiled import Loop, Pace
+from tdmc_agents.core.offline import Rest, Revaluation, shares
+from tdmc_agents.core.training import check_finite
+from tdmc_agents.many.cohort import Cohort, Design, Measure, stacked
+from tdmc_agents.many.ledger import Ledger
+
+MOST_EPISODES_A_CHUNK = 2**18
+
+
+def compiles(design: Design, env: Env) -> bool:
+    if not issubclass(design.algo, Agent) or design.settings.get("backend", "auto") not in ("auto", "compiled"):
+        return False
+    try:
+        World(env)
+    except NotCompilableError:
+        return False
+    return True
+
+
+def stacks(design: Design, env: Env) -> bool:
+    """Whether one agent can stand for all the seeds: no Python of the user's would be skipped."""
+    if not compiles(design, env) or World(env).recorders:
+        return False
+    hooks = [getattr(design.algo, name) for name in ("__init__", "setup", "learn", "knowledge")]
+    hooks += [design.algo.greedy_policy.fget, design.algo.values.fget]
+    return all(map(is_ours, hooks))
+
+
+class Stack(Cohort):
+    """`env` is only read, so threads can share it. Setting `cancelled` ends `learn` at its next chunk."""
+
+    def __init__(
+        self, design: Design, seeds: Sequence[int], env: Env, cancelled: threading.Event | None = None
+    ) -> None:
+        self.design, self.seeds, self.env, self.cancelled = design, seeds, env, cancelled
+        self.template = design.make_agent(0, env)
+        self.agents = Batch(self.template, len(seeds))
+        self.worlds = Batch(World(env), len(seeds))
+        self.worlds["turn"] = 0
+        for streams, child in ((self.agents["rng"], TRAINING), (self.worlds["rng"], -1)):
+            streams["low"] = seeds
+            Native(streams, "reseed")(child)
+        self.tables: Any = self.agents
+
+    @property
+    def gamma(self) -> float:
+        return self.template.gamma
+
+    @property
+    def greedy_policy(self) -> NDArray[np.int64]:
+        return self.template._greedy(self.table)
+
+    @property
+    def values(self) -> NDArray[np.float64]:
+        return np.array(self.template._values(self.table))
+
+    def table(self, name: str) -> NDArray[Any]:
+        return self.tables[name]
+
+    def _around(self, struct: Any) -> Batch:
+        return Batch(struct, len(self.seeds), agent=self.agents)
+
+    def learn(
+        self, budget: Budget, points: NDArray[np.int64], track: Mapping[str, Measure], keep_episodes: bool = False
+    ) -> dict[str, NDArray[Any]]:
+        agents, n, by_steps = self.agents, len(self.seeds), budget.episodes is None
+        for name in self.template._study_env():
+            agents.copy_field(name)
+        for name, value in {
+            "num_timesteps": 0,
+            "num_episodes": 0,
+            "total_error": 0,
+            "episode.state": -1,
+            **budget.pace,
+        }.items():
+            agents[name] = value
+        capacity = max(min(budget.steps, budget.last_episode, MOST_EPISODES_A_CHUNK // n), 1)
+        learner = self.make_learner(self.template, capacity)
+        learners = self._around(learner)
+        kernel = Native(Batch(Loop(learner, self.worlds.template), n, learner=learners, world=self.worlds), "run")  # type: ignore[arg-type]
+        self.budget, self.ledger, self.seconds = budget, Ledger(n, points, by_steps, keep_episodes), 0.0
+        steps, episodes, pace = agents["num_timesteps"], agents["num_episodes"], Pace(max(4096 // n, 1))
+
+        samples = [{name: np.array(measure(self)) for name, measure in track.items()}]
+        for point in points if track else points[-1:]:
+            last_step, last_episode = (point, budget.last_episode) if by_steps else (budget.steps, point)
+            while True:
+                if self.cancelled is not None and self.cancelled.is_set():
+                    raise KeyboardInterrupt
+                learners["last_step"] = np.minimum(steps + pace.steps, last_step)
+                learners["room"] = np.minimum(last_episode - episodes, capacity)
+                self.seconds += pace.time(kernel, lambda: int(steps.sum()), n) / n
+                check_finite(agents["total_error"].sum(), type(self.template).__name__, steps.max())
+                self.ledger.add(*(learners[name] for name in ("count", "returns", "lengths", "terminated")))
+                learner.hand_over_batch(learners)
+                if not ((steps < last_step) & (episodes < last_episode)).any():
+                    break
+            samples.append({name: np.array(measure(self)) for name, measure in track.items()})
+        return stacked(samples)
+
+    def set_env(self, env: Env) -> None:
+        self.template.set_env(env)
+        self.env, self.worlds = env, Batch(World(env), len(self.seeds), rng=self.worlds["rng"])
+
+    def configure(self, **settings: Any) -> None:
+        self.template.check_keywords(settings)
+        for name, value in settings.items():
+            setattr(self.template, name, value)
+        for name, field in self.template._fields.items():
+            if name in settings or not field.saved:
+                self.agents.copy_field(name)
+
+    def revalue(self, outcomes: Any = None, value: float | None = None, *, scale: float | None = None) -> None:
+        Native(self._around(Revaluation(self.template, outcomes, value, scale)), "tell", specialize=False)()
+
+    def rest(self, replays: int) -> None:
+        think = Native(self._around(Rest(self.template)), "think", specialize=False)
+        for share in shares(replays, max(1_000_000 // len(self.seeds), 1)):
+            think(share)
+
+    def pack(self) -> Stack:
+        self.tables, self.world_states = self.agents.states(), self.worlds.states()
+        self.template = _Outline(self.template)
+        del self.agents, self.worlds, self.cancelled
+        return self
+
+    def agent(self, row: int) -> Agent:
+        agent = self.design.make_agent(self.seeds[row])
+        restore(agent, {path: stack[row] for path, stack in self.tables.items()})
+        agent._stored_world = env_identity(agent.env), {path: stack[row] for path, stack in self.world_states.items()}
+        agent.episodes, agent.budget, agent.last_backend, agent._env_seed = (
+            self.ledger.episodes(row),
+            self.budget,
+            "compiled",
+            None,
+        )
+        return agent
+
+
+class _Outline:
+    """What a packed stack still needs of its template, without the template's tables."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.gamma, self._greedy, self._values = agent.gamma, agent._greedy, agent._values

@@ -1,0 +1,57 @@
+"""A weighted mix of model-based and model-free control (after Daw, Gershman, Seymour, Dayan and Dolan 2011)."""
+
+from typing import Any
+
+from gym_tdmc.compiler.fields import Table, Variable
+from tdmc_agents.core.settings import Setting
+from tdmc_agents.exploration import Softmax
+from tdmc_agents.rules.model_based import ModelBased
+from tdmc_agents.rules.with_traces import WithTraces
+
+
+class Hybrid(ModelBased, WithTraces, name="hybrid"):
+    """Runs `ModelBased` and `SARSALambda` side by side, and acts on a mix of their values.
+
+    Q = weight Q_MB + (1 - weight) Q_MF;  P(a | s) is in proportion to exp(beta [Q(s, a) + perseveration rep(s, a)])
+
+    rep is 1 for the first choice of the last episode. `learning_rate` is the model-free learner's.
+    """
+
+    learning_rate = 0.1
+    exploration = Softmax(5.0)  # type: ignore[assignment]
+    weight = Setting(0.5, 0, 1)
+    perseveration = Setting(0.0)
+    model_based_q = model_free_q = Table("n_states", "n_actions", fill="initial_q")
+    first_state = first_action = Variable(-1, episodic=True)
+
+    def setup(self) -> None:
+        ModelBased.setup(self)
+        WithTraces.setup(self)
+
+    def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
+        if self.episode.length == 0:
+            self.first_state, self.first_action = state, action
+        ModelBased.update(self, state, action, reward, next_state, terminated)
+        future = 0.0 if terminated else self.model_free_q[next_state, self.next_action(next_state)]
+        td_error = reward + self.gamma * future - self.model_free_q[state, action]
+        self.spread(state, action, td_error)
+        return td_error
+
+    def preference(self, state: int, action: int) -> float:
+        repeats = (state == self.first_state) & (action == self.first_action)
+        return self.q_table[state, action] + self.perseveration * repeats
+
+    def mix(self, state: int, action: int) -> None:
+        planned, cached = self.model_based_q[state, action], self.model_free_q[state, action]
+        self.q_table[state, action] = self.weight * planned + (1 - self.weight) * cached
+
+    def adjust(self, state: int, action: int, change: float) -> None:
+        self.model_free_q[state, action] += change
+        self.mix(state, action)
+
+    def plans(self) -> Any:
+        return self.model_based_q
+
+    def back_up(self, state: int, action: int, error: float) -> None:
+        self.model_based_q[state, action] += error
+        self.mix(state, action)

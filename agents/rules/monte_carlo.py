@@ -1,0 +1,46 @@
+"""On-policy Monte Carlo control (Sutton and Barto, section 5.4)."""
+
+import numpy as np
+
+from gym_tdmc.compiler.fields import Table
+from tdmc_agents.core.control import ControlAgent
+from tdmc_agents.rules.whole_episodes import WholeEpisodes
+from tdmc_agents.schedules import VisitCount
+
+
+class MonteCarlo(WholeEpisodes, ControlAgent, name="monte-carlo"):
+    """Waits for the end of the episode, and moves each pair's value toward the return G that followed it.
+
+    Q(S, A) <- Q(S, A) + alpha [G - Q(S, A)]
+
+    By default alpha is 1 / n, which keeps the average of the n returns. A cut episode's return is completed with
+    the estimated value of its last state.
+    """
+
+    learning_rate = VisitCount()  # type: ignore[assignment]
+    first_visit: bool = False
+    return_counts = Table("n_states", "n_actions", dtype=np.int64)
+    earlier_visits = Table("n_states", "n_actions", dtype=np.int32)
+
+    def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
+        td_error = self.error(state, action, reward, next_state, terminated)
+        self.remember(state, action, reward, next_state, terminated)
+        return td_error
+
+    def end_episode(self, last_state: int, terminated: bool) -> None:
+        steps = self.steps
+        if self.first_visit:
+            for step in range(steps.count):
+                self.earlier_visits[steps.states[step], steps.actions[step]] += 1
+        total = 0.0 if terminated else self.expected_value(last_state)
+        for step in range(steps.count - 1, -1, -1):
+            state, action = steps.states[step], steps.actions[step]
+            total = steps.rewards[step] + self.gamma * total
+            if self.first_visit:
+                self.earlier_visits[state, action] -= 1
+                if self.earlier_visits[state, action]:
+                    continue
+            self.return_counts[state, action] += 1
+            alpha = self.rate.at(self.progress(), self.return_counts[state, action])
+            self.q_table[state, action] += alpha * (total - self.q_table[state, action])
+        steps.clear()

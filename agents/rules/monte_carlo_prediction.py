@@ -1,0 +1,43 @@
+"""Monte Carlo prediction (Sutton and Barto, section 5.1 and equation 6.1)."""
+
+import numpy as np
+
+from gym_tdmc.compiler.fields import Table
+from tdmc_agents.core.prediction import PredictionAgent
+from tdmc_agents.rules.whole_episodes import WholeEpisodes
+from tdmc_agents.schedules import VisitCount
+
+
+class MonteCarloPrediction(WholeEpisodes, PredictionAgent, name="monte-carlo-prediction"):
+    """Moves each state's value toward the return G that followed it. By default alpha is 1 / n, the average.
+
+    V(S) <- V(S) + alpha [G - V(S)]
+    """
+
+    learning_rate = VisitCount()  # type: ignore[assignment]
+    first_visit: bool = False
+    return_counts = Table("n_states", dtype=np.int64)
+    earlier_visits = Table("n_states", dtype=np.int32)
+
+    def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
+        td_error = reward + self.gamma * self.future(next_state, terminated) - self.v_table[state]
+        self.remember(state, action, reward, next_state, terminated)
+        return td_error
+
+    def end_episode(self, last_state: int, terminated: bool) -> None:
+        steps = self.steps
+        if self.first_visit:
+            for step in range(steps.count):
+                self.earlier_visits[steps.states[step]] += 1
+        total = self.future(last_state, terminated)
+        for step in range(steps.count - 1, -1, -1):
+            state = steps.states[step]
+            total = steps.rewards[step] + self.gamma * total
+            if self.first_visit:
+                self.earlier_visits[state] -= 1
+                if self.earlier_visits[state]:
+                    continue
+            self.return_counts[state] += 1
+            alpha = self.rate.at(self.progress(), self.return_counts[state])
+            self.v_table[state] += alpha * (total - self.v_table[state])
+        steps.clear()

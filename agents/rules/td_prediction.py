@@ -1,0 +1,53 @@
+"""TD(0), n-step TD and TD(lambda) prediction (Sutton and Barto, equations 6.2 and 7.2, and section 12.2)."""
+
+from gym_tdmc.compiler.fields import Part
+from tdmc_agents.core.prediction import PredictionAgent
+from tdmc_agents.core.settings import Setting, SizeSetting
+from tdmc_agents.memory import Steps, Traces
+
+
+class TDPrediction(PredictionAgent, name="td-prediction"):
+    """Estimates each state's value from the estimates that follow it.
+
+    V(S) <- V(S) + alpha [R + gamma V(S') - V(S)]
+
+    With `n_steps` the target is the n-step return. With `lam` the error is shared by accumulating traces.
+    """
+
+    n_steps = SizeSetting(1)
+    lam = Setting(0.0, 0, 1)
+    steps = Part[Steps](episodic=True)
+    traces = Part[Traces](episodic=True)
+
+    def setup(self) -> None:
+        if self.n_steps > 1 and self.lam > 0:
+            raise ValueError(f"Give n_steps or lam, not both (n_steps={self.n_steps}, lam={self.lam})")
+        self.steps, self.traces = Steps(self.n_steps), Traces(self.n_states)
+
+    def begin_episode(self) -> None:
+        self.steps.clear()
+        self.traces.clear()
+
+    def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
+        td_error = reward + self.gamma * self.future(next_state, terminated) - self.v_table[state]
+        if self.n_steps > 1:
+            self.steps.add(state, action, reward)
+            if self.steps.full():
+                self.learn_oldest(next_state, terminated)
+        elif self.lam > 0:
+            traces = self.traces
+            traces.mark(state, 0, False)
+            for i in range(traces.count):
+                self.v_table[traces.states[i]] += self.state_step_size(traces.states[i]) * td_error * traces.values[i]
+            traces.decay(self.gamma * self.lam)
+        else:
+            self.v_table[state] += self.state_step_size(state) * td_error
+        return td_error
+
+    def learn_oldest(self, last_state: int, terminated: bool) -> None:
+        state, _, total = self.steps.pop_oldest(self.gamma, self.future(last_state, terminated))
+        self.v_table[state] += self.state_step_size(state) * (total - self.v_table[state])
+
+    def end_episode(self, last_state: int, terminated: bool) -> None:
+        while self.steps.count:
+            self.learn_oldest(last_state, terminated)

@@ -1,0 +1,51 @@
+"""The planner as an agent (Sutton and Barto, section 4.4)."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from gym_tdmc.compiler.fields import Table
+from gym_tdmc.mdp import TabularMDP
+from tdmc_agents.core.agent import Tables
+from tdmc_agents.core.control import ControlAgent
+from tdmc_agents.core.settings import Setting
+from tdmc_agents.exploration import EpsilonGreedy
+from tdmc_agents.planning import solve
+
+
+class ValueIteration(ControlAgent, name="value-iteration"):
+    """Is handed the environment's true model, and solves it at the start of every `learn`.
+
+    Q(s, a) = sum over s', r of p(s', r | s, a) [r + gamma max_a' Q(s', a')]
+
+    It needs no budget. Given one, it follows its plan for that long, so that it has episodes and logs as a learner does.
+    """
+
+    exploration = EpsilonGreedy(0.0)  # type: ignore[assignment]
+    tol = Setting(1e-8, 0)
+    plan = Table("n_states", dtype=np.int64)
+    """The planner's own choice among tied actions. With gamma 1, another can loop for ever."""
+
+    def learn(self, total_timesteps: int | None = None, *args: Any, **kwargs: Any) -> Self:
+        if total_timesteps is None and kwargs.get("total_episodes") is None:
+            total_timesteps = 0
+        return super().learn(total_timesteps, *args, **kwargs)
+
+    def knowledge(self, env: Any) -> dict[str, Any]:
+        mdp = TabularMDP.from_env(getattr(env, "envs", [env])[0])
+        solution = solve(mdp, self.gamma, tol=self.tol)
+        # An action that a state does not offer acts as the first that it does.
+        first_offered = np.take_along_axis(solution.q_values, mdp.available.argmax(axis=1)[:, None], axis=1)
+        q_table = np.where(mdp.available, solution.q_values, first_offered)
+        return {**super().knowledge(env), "q_table": q_table, "plan": solution.policy}
+
+    def preference(self, state: int, action: int) -> float:
+        best = self.q_table[state, self.plan[state]]
+        return best if action == self.plan[state] else min(self.q_table[state, action], best - 1e-12 * (1 + abs(best)))
+
+    def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
+        return self.error(state, action, reward, next_state, terminated)
+
+    @classmethod
+    def _greedy(cls, tables: Tables) -> Any:
+        return tables("plan").copy()

@@ -1,0 +1,26 @@
+"""What the agents that learn a model share."""
+
+from typing import Any
+
+from gym_tdmc.compiler.fields import Part, checked_number
+from tdmc_agents.core.control import ControlAgent
+from tdmc_agents.core.settings import Setting, option
+from tdmc_agents.model import Model
+
+
+class WithModel(ControlAgent):
+    forgetting = Setting(0.0, 0, 1)
+    """The share of a pair's past that its model drops on each visit. Above 0, the model follows a changing world."""
+    model = Part[Model]()
+
+    @option(None)
+    def model_size(self, value: Any) -> int | None:
+        """The most distinct transitions that the model can hold. None is 8 for each pair, and at least 200,000."""
+        if "model" in self._held:
+            raise AttributeError("model_size sizes the tables, so it cannot change")
+        size = None if value is None else checked_number("model_size", value, int, 1, 2**31 - 1)
+        self.model = Model(self.n_states, self.n_actions, size)
+        return size
+
+    def revise(self, change: Any) -> None:
+        self.model.revise(change)
