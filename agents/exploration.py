@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from gym_tdmc.compiler.fields import Part
+from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.struct import Struct
 from tdmc_agents.schedules import Rate
 
@@ -26,38 +27,44 @@ class Exploration(Struct):
 
     def level(self, agent: Any, state: int) -> float:
         """The parameter, now and in this state."""
-        return self.rate.at(agent.progress(), agent.state_visits(state) + 1 if self.rate.by_visits else 1)
+        return self.rate.at(agent.progress(), agent.state_visits(state) + 1 if rarely(self.rate.by_visits) else 1)
 
     def score(self, agent: Any, state: int, action: int) -> float:
         return agent.preference(state, action) if agent.offers(state, action) else -math.inf
 
-    def top(self, agent: Any, state: int) -> tuple[float, int, int]:
-        """The best score, the first action that has it, and how many actions share the choice."""
-        best, first, ties = self.score(agent, state, 0), 0, 0
+    def top(self, agent: Any, state: int) -> tuple[float, int, bool]:
+        """The best score, the first action that has it, and whether others share the choice."""
+        best, first, second = self.score(agent, state, 0), 0, -math.inf
         for action in range(1, agent.n_actions):
             score = self.score(agent, state, action)
+            lesser = score if score < best else best
+            second = lesser if lesser > second else second
+            first = action if score > best else first
             best = score if score > best else best
-        for action in range(agent.n_actions - 1, -1, -1):
-            tied = self.score(agent, state, action) == best
-            first = action if tied else first
-            ties += tied
-        return best, first, ties if agent.random_ties else 1
+        return best, first, second >= best and agent.random_ties
+
+    def n_best(self, agent: Any, state: int, best: float) -> int:
+        count = 0
+        for action in range(agent.n_actions):
+            count += self.score(agent, state, action) >= best
+        return count
 
     def greedy(self, agent: Any, state: int) -> int:
-        best, action, ties = self.top(agent, state)
-        if ties > 1:
-            for _ in range(agent.rng.pick(ties)):
-                action += 1
-                while self.score(agent, state, action) != best:
-                    action += 1
+        best, action, tied = self.top(agent, state)
+        if rarely(tied):
+            action = agent.rng.pick(self.n_best(agent, state, best))
+            for other in range(agent.n_actions):
+                action += (other <= action) & (self.score(agent, state, other) < best)
         return action
 
     def weigh_greedy(self, agent: Any, state: int, explore: float) -> None:
         """Spread the probability `explore` over the offered actions, and the rest over the best."""
-        best, first, ties = self.top(agent, state)
-        share, bonus = explore / agent.n_offered(state), (1 - explore) / ties
+        best, first, tied = self.top(agent, state)
+        share, bonus = explore / agent.n_offered(state), 1 - explore
+        if tied:
+            bonus /= self.n_best(agent, state, best)
         for action in range(agent.n_actions):
-            chosen = self.score(agent, state, action) == best if ties > 1 else action == first
+            chosen = self.score(agent, state, action) >= best if tied else action == first
             agent.chances[action] = share * agent.offers(state, action) + bonus * chosen
 
     def choose(self, agent: Any, state: int) -> int:
@@ -77,7 +84,7 @@ class EpsilonGreedy(Exploration):
         self.rate = Rate("epsilon", epsilon, 0, 1)
 
     def choose(self, agent: Any, state: int) -> int:
-        if agent.rng.random() < self.level(agent, state):
+        if rarely(agent.rng.random() < self.level(agent, state)):
             return agent.random_action(state)
         return self.greedy(agent, state)
 

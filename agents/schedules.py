@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.compiler.fields import Table, Variable, checked_number
+from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.struct import Struct
 
 INTERVALS = 1024
@@ -144,7 +145,7 @@ class Rate(Struct):
             return self.start
         if self.by_visits:
             decay = self.scale / (self.scale + max(visits - 1, 0))
-            return max(self.floor, self.start * (decay if self.power == 1 else decay**self.power))
+            return max(self.floor, self.start * (decay**self.power if rarely(self.power != 1) else decay))
         position = progress * INTERVALS
         point = min(int(position), INTERVALS)
         return self.points[point, 0] + self.points[point, 1] * (position - point)

@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from gym_tdmc.compiler.fields import Part
+from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.native import Native
 from gym_tdmc.compiler.struct import Struct
 from gym_tdmc.dynamics.world import World
@@ -20,9 +21,9 @@ class Loop(Struct):
     def run(self) -> int:
         learner, world = self.learner, self.world
         while True:
-            if learner.agent.episode.state < 0:
+            if rarely(learner.agent.episode.state < 0):
                 learner.agent.episode.start(world.reset())
-            if learner.paused():
+            if rarely(learner.paused()):
                 return 0
             next_state, reward, terminated, truncated = world.step(learner.act())
             learner.advance(reward, next_state, terminated, truncated)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gym_tdmc.compiler.fields import Part, Size, Table, Variable
+from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.struct import Struct
 from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.core.rule import Rule
@@ -50,7 +51,7 @@ class Learner(Struct):
         agent, episode = self.agent, self.agent.episode
         if not 0 <= episode.state < agent.n_states:
             raise IndexError("The agent is in no state")
-        if episode.length == 0:
+        if rarely(episode.length == 0):
             agent.begin_episode()
         action = agent.next_action(episode.state)
         if not 0 <= action < agent.n_actions:
@@ -62,7 +63,7 @@ class Learner(Struct):
         agent, episode = self.agent, self.agent.episode
         agent.visit(episode.state, episode.action)
         agent.total_error += abs(agent.update(episode.state, episode.action, reward, next_state, terminated))
-        if terminated or truncated:
+        if rarely(terminated | truncated):
             agent.end_episode(next_state, terminated)
 
     def advance(self, reward: float, next_state: int, terminated: bool, truncated: bool) -> None:
@@ -72,7 +73,7 @@ class Learner(Struct):
         episode.state = next_state
         episode.length += 1
         episode.total += reward
-        if terminated or truncated:
+        if rarely(terminated | truncated):
             self.returns[self.count] = episode.total
             self.lengths[self.count] = episode.length
             self.terminated[self.count] = terminated

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gym_tdmc.compiler.fields import Part, Size, Table, Variable
+from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.compiler.struct import Struct
 from tdmc_agents.core.settings import Setting
@@ -63,7 +64,7 @@ class Rule(Struct):
 
     def visit(self, state: int, action: int) -> None:
         """Count a visit. Called just before `update`."""
-        if self.visit_counts[state, action] == 0:
+        if rarely(self.visit_counts[state, action] == 0):
             self.n_visited += self.state_visits(state) == 0
         self.visit_counts[state, action] += 1
 

@@ -18,7 +18,7 @@ from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_seta
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, signature
 from numba.extending import intrinsic, register_model
 
-from gym_tdmc.compiler import stream
+from gym_tdmc.compiler import hints, stream
 from gym_tdmc.compiler.fields import Part, Size, Table, Variable
 from gym_tdmc.compiler.identity import is_ours, names_in
 from gym_tdmc.compiler.layout import Layout
@@ -125,6 +125,8 @@ def _get(context: Any, builder: Any, owner: StructType, base: Any, name: str) ->
         return builder.bitcast(_slot(builder, base, layout.offsets[name]), cgutils.voidptr_t)
     constant = layout.constants.get(name)
     value = builder.load(_slot(builder, base, field.word, _stored_as(field))) if constant is None else WORD(constant)
+    if isinstance(field, Size):  # knowing that it is not negative, LLVM makes one comparison of a bounds check's two
+        return builder.and_(value, WORD(2**47 - 1))
     if isinstance(field, Variable):
         return builder.icmp_signed("!=", value, WORD(0)) if field.kind is bool else value
     assert isinstance(field, Table)
@@ -187,8 +189,8 @@ def _inlined(function: python.FunctionType, users_code: str) -> Any:
     def translate(value: Any) -> Any:
         if value is function:
             return dispatcher
-        if value is stream.advance:
-            return _advance
+        if value is stream.advance or value is hints.rarely:
+            return _advance if value is stream.advance else _rarely
         if isinstance(value, python.FunctionType) and not value.__module__.startswith(("numpy", "numba", "random")):
             return _inlined(value, "" if is_ours(value) else users_code)
         if isinstance(value, StructClass):  # for calls of the form Parent.method(self, ...)
@@ -225,3 +227,13 @@ def _advance(typing_context: Any, high: Any, low: Any, step_high: Any, step_low:
         return context.make_tuple(builder, sig.return_type, [high, low, output])
 
     return signature(types.UniTuple(types.int64, 3), *[types.int64] * 4), generate
+
+
+@intrinsic
+def _rarely(typing_context: Any, condition: Any) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        bit = cgutils.bool_t
+        expect = builder.module.declare_intrinsic("llvm.expect", [bit], ir.FunctionType(bit, [bit, bit]))
+        return builder.call(expect, [args[0], cgutils.false_bit])
+
+    return types.boolean(types.boolean), generate

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gym_tdmc.compiler.fields import Part, Size, Table
+from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.struct import Struct
 from gym_tdmc.dynamics.base import Dynamics, NotCompilableError
 from gym_tdmc.wrappers import Discretize
@@ -38,10 +39,10 @@ class Grid(Struct):
             raise ValueError("An observation is NaN, so it has no cell")
         last = self.guesses[dimension, 2]
         guess = (value - self.guesses[dimension, 0]) * self.guesses[dimension, 1]
-        cell = int(min(guess, last) if guess > 0.0 else 0.0)
-        while value < self.walls[dimension, cell]:
+        cell = int(min(guess, last) if guess > 0.0 else 0.0) & 2**31 - 1  # the mask shows that it is not negative
+        while rarely(value < self.walls[dimension, cell]):
             cell -= 1
-        while value >= self.walls[dimension, cell + 1]:
+        while rarely(value >= self.walls[dimension, cell + 1]):
             cell += 1
         return state * (int(last) + 1) + cell
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.compiler.fields import Size, Table, Variable
+from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.dynamics.base import Dynamics, NotCompilableError
 from gym_tdmc.envs.tabular import TabularEnv
@@ -15,6 +16,8 @@ from gym_tdmc.models import base_model
 from gym_tdmc.wrappers import Discretize
 
 OUTCOME = np.dtype([("threshold", "f8"), ("reward", "f8"), ("next_state", "u4"), ("terminated", "?")], align=True)
+STATE_BITS = 2**31 - 1
+"""Masking a state tells the compiler that it is not negative, which saves work on every lookup."""
 WIDEST = 4
 """Up to this many outcomes a pair, rows are padded to one width and sampled without branches."""
 
@@ -63,7 +66,7 @@ class TableDynamics(Dynamics):
     """Each step and each reset draws one number, and takes the first entry whose running probability is above it."""
 
     n_actions = Size(specialize=True)
-    width = Size()
+    width = Size(specialize=True)
     n_outcomes = Size()
     n_offsets = Size()
     n_starts = Size()
@@ -109,7 +112,7 @@ class TableDynamics(Dynamics):
 
     def step(self, action: int, rng: Stream) -> tuple[int, float, bool]:
         draw = rng.random()
-        pair = self.state * self.n_actions + action
+        pair = (self.state & STATE_BITS) * self.n_actions + action
         if self.width:
             entry = first = pair * self.width
             for earlier in range(first, first + self.width - 1):
@@ -122,7 +125,7 @@ class TableDynamics(Dynamics):
                 entry += half * (self.outcomes[entry + half - 1]["threshold"] <= draw)
                 span -= half
         outcome = self.outcomes[entry]
-        if outcome["threshold"] <= draw:
+        if self.width != 1 and rarely(outcome["threshold"] <= draw):
             outcome = self.outcomes[first]
         self.state, self.last_action = outcome["next_state"], action
         return self.state, outcome["reward"], outcome["terminated"]

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_tdmc.compiler.fields import Part, Size, Table, Variable
+from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.compiler.struct import Struct
 from gym_tdmc.dynamics.acrobot import AcrobotDynamics
@@ -122,7 +123,7 @@ class World(Struct):
 
     def reset(self) -> int:
         self.elapsed = 0
-        if self.n_starts:
+        if rarely(self.n_starts > 0):
             state = self.starts[self.turn]
             self.turn = (self.turn + 1) % self.n_starts
             return self.dynamics.place(state)
@@ -130,9 +131,14 @@ class World(Struct):
 
     def step(self, action: int) -> tuple[int, float, bool, bool]:
         state, reward, terminated = self.dynamics.step(action, self.rng)
+        if rarely(self.n_devaluations > 0):
+            reward = self.devalued(state, reward, terminated)
+        self.elapsed += 1
+        return state, reward, terminated, self.elapsed >= self.time_limit
+
+    def devalued(self, state: int, reward: float, terminated: bool) -> float:
         for layer in range(self.n_devaluations):
             mark = self.marks[layer, min(state, self.n_marks - 1)]
             if terminated if mark == 2 else mark == 1:
                 reward = self.worths[layer, 0] * reward + self.worths[layer, 1]
-        self.elapsed += 1
-        return state, reward, terminated, self.elapsed >= self.time_limit
+        return reward
