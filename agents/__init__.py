@@ -10,6 +10,7 @@ from tdmc_agents.core.settings import Setting
 from tdmc_agents.evaluation import evaluate
 from tdmc_agents.exploration import UCB, EpsilonGreedy, Softmax
 from tdmc_agents.many.runs import Runs, train_many
+from tdmc_agents.many.statistics import estimate, probability_of_improvement
 from tdmc_agents.planning import policy_values, solve
 from tdmc_agents.rules.actor_critic import ActorCritic
 from tdmc_agents.rules.double_q_learning import DoubleQLearning
@@ -67,8 +68,10 @@ __all__ = [
     "Variable",
     "VisitCount",
     "algorithm",
+    "estimate",
     "evaluate",
     "policy_values",
+    "probability_of_improvement",
     "solve",
     "train_many",
 ]

@@ -1,0 +1,1 @@
+"""The commands of `tdmc`, one in each file. `python scripts/train.py` is `tdmc train`."""

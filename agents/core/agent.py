@@ -43,7 +43,7 @@ class Agent(Attached):
     _warns = True
     _make_learner: Callable[[Any, int], Learner] = Learner
 
-    @option(VisitCount(scale=100.0))
+    @option(VisitCount(start=0.5, scale=100.0))
     def learning_rate(self, value: Any) -> Any:
         """A number, a function of `progress_remaining`, or a `VisitCount`."""
         self.rate = Rate("learning_rate", value, 0, 1)

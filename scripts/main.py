@@ -1,0 +1,39 @@
+"""The `tdmc` command."""
+
+import importlib
+
+import click
+
+COMMANDS = {
+    "devalue": "Devalue a reward, and see which agents adapt and which keep their habit.",
+    "train": "Train one agent, and keep its logs, its settings and its learning curve.",
+    "evaluate": "Run a saved agent's greedy policy, and record a GIF if asked.",
+    "solve": "Find the optimal policy of an environment or of a CSV file.",
+    "compare": "Compare agents over many seeds.",
+    "sweep": "Try a grid of settings, and score the winner again on fresh seeds.",
+    "reproduce": "Redraw the experiments of Sutton and Barto's textbook.",
+}
+
+
+class Commands(click.Group):
+    """Imports only the command that is asked for, so that `tdmc --help` answers at once."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"tdmc_scripts.{cmd_name}").main if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="gym-tdmc")
+def main() -> None:
+    """Tabular reinforcement learning at compiled speed. Start with `tdmc devalue`."""
+
+
+if __name__ == "__main__":
+    main()
