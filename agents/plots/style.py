@@ -1,5 +1,6 @@
 """The look that every figure shares."""
 
+import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,6 +25,14 @@ STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "lines.linewidth": 1.7,
 }
+
+
+class Plot(Figure):
+    """A `Figure` that a notebook shows even if pyplot has never been imported."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(file := io.BytesIO(), format="png")
+        return file.getvalue()
 
 
 def styled(draw: F) -> F:

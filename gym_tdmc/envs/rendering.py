@@ -1,4 +1,4 @@
-"""Text and pictures of a table environment's current state."""
+"""Text and pictures of a table environment and its current state."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Picture:
         canvas = FigureCanvasAgg(figure)
         axes = figure.add_axes((0.02, 0.02, 0.96, 0.96), aspect="equal")
         axes.set_axis_off()
-        draw = _draw_graph if mdp.grid is None and mdp.n_states <= MAX_GRAPH_STATES else _draw_cells
+        draw = draw_graph if mdp.grid is None and mdp.n_states <= MAX_GRAPH_STATES else _draw_cells
         centres, radius = draw(axes, mdp)
         canvas.draw()
         self._background = np.asarray(canvas.buffer_rgba())[:, :, :3].copy()
@@ -64,7 +64,8 @@ class Picture:
         return image
 
 
-def _state_colours(mdp: TabularMDP) -> NDArray[np.float64]:
+def state_colours(mdp: TabularMDP) -> NDArray[np.float64]:
+    """An RGBA row for each state, which tells starts, ends and walls from the rest."""
     from matplotlib.colors import to_rgba_array
 
     kinds = np.where(mdp.terminal, 2, mdp.start > 0)
@@ -77,7 +78,7 @@ def _draw_cells(axes: Any, mdp: TabularMDP) -> tuple[NDArray[Any], float]:
     columns = mdp.grid.columns if mdp.grid else math.ceil(math.sqrt(mdp.n_states))
     rows = math.ceil(mdp.n_states / columns)
     colours = np.ones((rows * columns, 4))
-    colours[: mdp.n_states] = _state_colours(mdp)
+    colours[: mdp.n_states] = state_colours(mdp)
     axes.imshow(colours.reshape(rows, columns, 4), interpolation="nearest")
     centres = np.column_stack(np.divmod(np.arange(mdp.n_states), columns)[::-1])
     if (side := max(rows, columns)) <= MAX_LABELLED_SIDE:
@@ -90,43 +91,72 @@ def _draw_cells(axes: Any, mdp: TabularMDP) -> tuple[NDArray[Any], float]:
     return centres, 0.38
 
 
-def _draw_graph(axes: Any, mdp: TabularMDP) -> tuple[NDArray[Any], float]:
-    """States on a circle, with an arrow per successor: its colour is the action and its width the probability."""
+def ink_on(colour: Any) -> str:
+    """Black or white, whichever is easier to read on an RGB or RGBA colour."""
+    return "black" if np.dot(colour[:3], (0.299, 0.587, 0.114)) > 0.5 else "white"
+
+
+def draw_graph(
+    axes: Any,
+    mdp: TabularMDP,
+    policy: NDArray[np.int64] | None = None,
+    colours: NDArray[np.float64] | None = None,
+    legend: bool = True,
+    fontsize: float = 10,
+) -> tuple[NDArray[Any], float]:
+    """States clockwise on a circle, with an arrow per successor: its colour is the action, its width the probability.
+
+    With a policy, only the arrows of each state's action are drawn, and none where that is -1.
+    Returns the centres of the states, and their radius.
+    """
+    from matplotlib.lines import Line2D
     from matplotlib.patches import Circle, FancyArrowPatch, Patch
 
     angles = 2 * np.pi * np.arange(mdp.n_states) / mdp.n_states
     centres = np.column_stack([np.sin(angles), np.cos(angles)])
-    radius = min(0.15, 2.2 / mdp.n_states)
-    axes.set(xlim=(-1.4, 1.4), ylim=(-1.5, 1.3))
+    radius = min(0.17, 2.2 / mdp.n_states)
+    by_action = mdp.n_actions <= len(ACTION_COLOURS)
+    legend &= by_action
+    axes.set(xlim=(-1.33, 1.33), ylim=(-1.6 if legend else -1.33, 1.33))
     nodes = []
-    for state, colour in enumerate(_state_colours(mdp)):
-        nodes.append(axes.add_patch(Circle(centres[state], radius, facecolor=colour, edgecolor=BLOCKED, zorder=2)))
-        axes.text(*centres[state], plot_text(mdp.state_label(state)), ha="center", va="center", fontsize=10)
+    for state, colour in enumerate(state_colours(mdp) if colours is None else colours):
+        centre, label = centres[state], plot_text(mdp.state_label(state))
+        outline = {"edgecolor": BLOCKED, "linewidth": 2 if mdp.start[state] else 0.8}
+        nodes.append(axes.add_patch(Circle(centre, radius, facecolor=colour, zorder=2, **outline)))
+        if mdp.terminal[state]:
+            axes.add_patch(Circle(centre, 1.2 * radius, fill=False, **outline))
+        # A long name spills out of its circle, so it brings the circle's colour along.
+        backing = {"boxstyle": "round,pad=0.15", "facecolor": colour, "linewidth": 0} if len(label) > 3 else None
+        axes.text(*centre, label, ha="center", va="center", fontsize=fontsize, color=ink_on(colour), bbox=backing)
 
     states, actions = np.divmod(mdp.outcome_pairs(), mdp.n_actions)
-    by_action = mdp.n_actions <= len(ACTION_COLOURS)
     chances = np.zeros((mdp.n_states, mdp.n_actions, mdp.n_states))
     np.add.at(chances, (states, actions, mdp.next_states), mdp.probabilities)
+    if policy is not None:
+        chances[policy[:, None] != np.arange(mdp.n_actions)] = 0
     if not by_action:
         chances = chances.max(axis=1, keepdims=True)
     for state, action, successor in np.argwhere(chances):
         arrow: Patch
+        chance = chances[state, action, successor]
         if successor == state:
-            arrow = Circle(centres[state] * (1 + radius), radius * (0.5 + 0.1 * action), fill=False)
+            arrow = Circle(centres[state] * (1 + radius), radius * (0.5 + 0.08 * action), fill=False)
         else:
             arrow = FancyArrowPatch(
                 centres[state],
                 centres[successor],
                 patchA=nodes[state],
                 patchB=nodes[successor],
+                shrinkA=0,
+                shrinkB=1,
                 arrowstyle="-|>",
-                mutation_scale=11,
+                mutation_scale=fontsize * (0.7 + 0.3 * chance),
                 connectionstyle=f"arc3,rad={0.1 + 0.1 * action}",
             )
-        arrow.set(color=ACTION_COLOURS[action], linewidth=0.4 + 1.8 * chances[state, action, successor])
+        arrow.set(color=ACTION_COLOURS[action], linewidth=0.4 + 1.6 * chance, alpha=min(0.4 + chance, 1))
         axes.add_patch(arrow)
-    if by_action:
-        keys = [axes.plot([], [], color=colour)[0] for colour in ACTION_COLOURS[: mdp.n_actions]]
+    if legend:
+        keys = [Line2D([], [], color=colour) for colour in ACTION_COLOURS[: mdp.n_actions]]
         labels = [f"action {plot_text(mdp.action_label(action))}" for action in range(mdp.n_actions)]
-        axes.legend(keys, labels, loc="lower center", ncols=3, frameon=False, fontsize=9, borderpad=0)
+        axes.legend(keys, labels, loc="lower center", ncols=3, frameon=False, fontsize=0.9 * fontsize, borderpad=0)
     return centres, radius

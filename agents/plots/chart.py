@@ -1,0 +1,74 @@
+"""Values and actions against the number of the state, for tasks that have no better picture."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from numpy.typing import NDArray
+
+from gym_tdmc.text import plot_text
+from tdmc_agents.plots.style import Plot
+from tdmc_agents.plots.subject import Subject
+
+MOST_DOTS, GROUPS, MOST_NAMES = 2000, 200, 30
+
+
+def _draw_grouped_values(ax: Axes, values: NDArray[np.float64], firsts: NDArray[np.int64]) -> None:
+    known = np.isfinite(values)
+    values = np.where(known, values, np.nan)
+    with np.errstate(invalid="ignore"):
+        means = np.add.reduceat(np.nan_to_num(values), firsts) / np.add.reduceat(known, firsts)
+    edges = np.append(firsts, len(values)) - 0.5
+    middles = (edges[1:] + edges[:-1]) / 2
+    ax.vlines(middles, np.fmin.reduceat(values, firsts), np.fmax.reduceat(values, firsts), alpha=0.3, linewidth=2)
+    ax.plot(middles, means, ".", markersize=3)
+    ax.set_title(f"Dot: mean of about {len(values) // GROUPS:,} states. Bar: their range.", loc="left", fontsize=9)
+
+
+def _draw_grouped_actions(ax: Axes, policy: NDArray[np.int64], n_actions: int, firsts: NDArray[np.int64]) -> None:
+    states = np.flatnonzero(policy >= 0)
+    counts = np.zeros((n_actions, GROUPS))
+    np.add.at(counts, (policy[states], np.searchsorted(firsts, states, "right") - 1), 1)
+    extent = (-0.5, len(policy) - 0.5, -0.5, n_actions - 0.5)
+    shares = counts / np.maximum(counts.sum(axis=0), 1)
+    image = ax.imshow(
+        shares, "Blues", vmin=0, vmax=1, aspect="auto", origin="lower", extent=extent, interpolation="none"
+    )
+    ax.figure.colorbar(image, ax=ax, label="Share of the states")
+
+
+def plot_chart(subject: Subject) -> Figure:
+    """A dot for each state, or for each of 200 groups of neighbours if there are many."""
+    values, policy, n_states, n_actions = (
+        subject.values,
+        subject.policy,
+        subject.observations.size,
+        subject.actions.size,
+    )
+    n_panels = (values is not None) + (policy is not None)
+    figure = Plot(figsize=(7, 1.4 + 1.8 * n_panels))
+    axes = figure.subplots(n_panels, sharex=True, squeeze=False)[:, 0]
+    grouped, firsts = n_states > MOST_DOTS, np.arange(GROUPS) * n_states // GROUPS
+    size = 8 if n_states <= 120 else 3
+    if values is not None:
+        if grouped:
+            _draw_grouped_values(axes[0], values, firsts)
+        else:
+            axes[0].plot(values, ".", markersize=size)
+        axes[0].set(ylabel=subject.label, yscale="log" if subject.log and np.isfinite(values).any() else "linear")
+    if policy is not None:
+        if grouped:
+            _draw_grouped_actions(axes[-1], policy, n_actions, firsts)
+        else:
+            axes[-1].plot(np.where(policy < 0, np.nan, policy), ".", markersize=size)
+        axes[-1].set(ylabel="Greedy action", ylim=(-0.5, n_actions - 0.5))
+        if n_actions <= 12:
+            axes[-1].set_yticks(range(n_actions), [subject.action_label(action) for action in range(n_actions)])
+
+    axes[-1].set(xlabel="State", xlim=(-0.5 - n_states / 100, n_states * 1.01 - 0.5))
+    axes[-1].xaxis.set(major_locator=MaxNLocator(6, integer=True), major_formatter=StrMethodFormatter("{x:,.0f}"))
+    if subject.mdp is not None and subject.mdp.state_names and n_states <= MOST_NAMES:
+        axes[-1].set_xticks(range(n_states), map(plot_text, subject.mdp.state_names), rotation=45, ha="right")
+    if values is not None and np.isnan(values).any():
+        figure.supxlabel("States that end an episode, or were never visited, are left out", fontsize=9)
+    return figure

@@ -1,0 +1,127 @@
+"""Learning curves: of many seeds with a band, or of single agents as a running mean."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+from numpy.typing import ArrayLike, NDArray
+
+from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.text import plot_text
+from tdmc_agents.core.settings import one_of
+from tdmc_agents.many.runs import Runs
+from tdmc_agents.many.statistics import STATISTICS, estimate
+from tdmc_agents.plots.style import Plot, styled
+
+MOST_POINTS = 2000
+MEASURE_LABELS = {
+    "return": "Return per episode",
+    "length": "Steps per episode",
+    "episodes": "Episodes finished",
+    "value": "Exact value of the greedy policy",
+    "regret": "Exact regret of the greedy policy",
+    "score": "Mean return of the greedy policy",
+}
+
+
+def draw_band(
+    ax: Axes, x: ArrayLike, values: ArrayLike, label: str | None = None, statistic: str = "mean", **line_style: Any
+) -> Line2D:
+    """A line for a statistic of `values[seed, point]` over the seeds, in a band for its 95% bootstrap interval.
+
+    `label` goes to matplotlib as it is: pass a user's name through `gym_tdmc.text.plot_text`.
+    """
+    x, values = np.asarray(x), np.asarray(values)
+    if values.ndim != 2 or values.shape[1:] != x.shape:
+        raise ValueError(f"values must have a row for each seed and {x.size} columns, not the shape {values.shape}")
+    middle, low, high = estimate(values, statistic)
+    (line,) = ax.plot(x, middle, label=label, **line_style)
+    ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    return line
+
+
+def band_meaning(*n_seeds: int, statistic: str = "mean") -> str:
+    """A caption for `draw_band`'s lines, given the number of seeds behind each."""
+    least, most = min(n_seeds), max(n_seeds)
+    if most == 1:
+        return "One seed"
+    count = f"{least:,}" if least == most else f"{least:,} to {most:,}"
+    return f"Line: {STATISTICS[statistic]} of {count} seeds. Band: its 95% bootstrap interval."
+
+
+def _running_mean(agent: Any, measure: str, window: int, unit: str) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    """The mean of the last `window` episodes, or of all so far, after evenly spaced episodes."""
+    if not hasattr(agent, "episodes"):
+        raise TypeError(f"Expected an agent of tdmc_agents, the result of train_many, or a dict of them, not {agent!r}")
+    episodes = agent.episodes
+    column = getattr(episodes, one_of("A single agent's measure", measure, ("return", "length")) + "s")
+    ends = np.linspace(1, len(column), min(len(column), MOST_POINTS)).round().astype(int)
+    starts, totals = np.maximum(ends - window, 0), np.append(0, np.cumsum(column))
+    x = ends if unit == "episodes" else np.cumsum(episodes.lengths)[ends - 1]
+    return x, (totals[ends] - totals[starts]) / (ends - starts)
+
+
+def _named(results: Any) -> dict[str, Any]:
+    if isinstance(results, Mapping):
+        return {str(name): result for name, result in results.items()}
+    listed = results if isinstance(results, list | tuple) else [results]
+    names = [getattr(result, "name", None) or type(result).__name__ for result in listed]
+    return {name if names.count(name) == 1 else f"{name} {i + 1}": listed[i] for i, name in enumerate(names)}
+
+
+@styled
+def plot_learning_curves(
+    results: Any,
+    measure: str = "return",
+    *,
+    statistic: str = "mean",
+    window: int = 100,
+    unit: str | None = None,
+    title: str | None = None,
+) -> Figure:
+    """One curve for each result.
+
+    Args:
+        results: What `train_many` returns, or a trained agent, or a list of those, or a dict from labels to them.
+        measure: "return" or "length"; for many seeds also "episodes", or a measure that was tracked.
+        statistic: For many seeds, "mean", "median" or "iqm".
+        window: For a single agent, the number of episodes in the running mean.
+        unit: "episodes" or "steps". Many seeds are aligned in the unit of their budget; otherwise it is episodes.
+    """
+    named, window = _named(results), checked_number("window", window, int, 1)
+    if not named:
+        raise ValueError("results is empty, so there is nothing to plot")
+    many = {name: runs.curves(measure) for name, runs in named.items() if isinstance(runs, Runs)}
+    unit = one_of("unit", unit or next((curves.unit for curves in many.values()), "episodes"), ("episodes", "steps"))
+    for name, curves in many.items():
+        if curves.unit != unit:
+            raise ValueError(
+                f"{name!r} was measured by {curves.unit}, not by {unit}. Train all with one kind of budget."
+            )
+
+    figure = Plot(figsize=(6.8, 4.2))
+    ax = figure.subplots()
+    lines = [
+        draw_band(ax, many[name].x, many[name].values, statistic=statistic)
+        if name in many
+        else ax.plot(*_running_mean(result, measure, window, unit))[0]
+        for name, result in named.items()
+    ]
+    # Given outright, since matplotlib would leave out a label that begins with an underscore.
+    ax.legend(lines, map(plot_text, named))
+    notes = [band_meaning(*(len(curves.values) for curves in many.values()), statistic=statistic)] if many else []
+    if len(many) < len(named):
+        notes.append(f"{'Line without a band' if many else 'Line'}: running mean of {window:,} episodes of one run.")
+    if not any(np.isfinite(line.get_ydata()).any() for line in lines):
+        ax.text(0.5, 0.5, "No episode has ended yet", ha="center", transform=ax.transAxes)
+    ax.set(xlabel=unit.capitalize(), ylabel=MEASURE_LABELS.get(measure, plot_text(measure)))
+    ax.set_title("\n".join(notes), loc="left", fontsize=9)
+    if ax.get_xlim()[1] >= 10_000:
+        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if title:
+        figure.suptitle(plot_text(title))
+    return figure

@@ -1,0 +1,77 @@
+"""Values and policy arrows on a map."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, to_rgba
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+
+from gym_tdmc.envs.rendering import BLOCKED, MAX_LABELLED_SIDE, ink_on
+from gym_tdmc.grid import WALL
+from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.text import plot_text
+from tdmc_agents.plots.shading import ends_of, shading, shown
+
+MOST_ARROWS_A_SIDE = 40
+
+
+def draw_grid(
+    ax: Axes,
+    mdp: TabularMDP,
+    policy: ArrayLike | None = None,
+    values: ArrayLike | None = None,
+    *,
+    limits: Normalize | tuple[float, float] | None = None,
+) -> ScalarMappable:
+    """A model's map, coloured by `values`, with an arrow for each state's action. Returns the scale for a colour bar.
+
+    An action without a direction is a dot. A map of more than 40 cells a side has arrows on evenly spaced cells only.
+    """
+    if (grid := mdp.grid) is None:
+        raise ValueError(f"{mdp} has no map. Give it a GridLayout as `grid`, or use plot_policy's own choice.")
+    actions, numbers = shown(mdp, policy, values)
+    scale, side = shading(numbers, limits), max(grid.rows, grid.columns)
+    cells, ends = np.array(list("".join(grid.cells))), ends_of(mdp)
+    colours = scale.to_rgba(np.ma.masked_invalid(numbers))
+    colours[ends], colours[cells == WALL] = to_rgba("white"), to_rgba(BLOCKED)
+    ax.imshow(colours.reshape(grid.rows, grid.columns, 4), interpolation="nearest")
+    rows, columns = np.divmod(np.arange(mdp.n_states), grid.columns)
+
+    if side <= MAX_LABELLED_SIDE:
+        ax.hlines(np.arange(grid.rows + 1) - 0.5, -0.5, grid.columns - 0.5, colors="#BBBBBB", linewidth=0.6)
+        ax.vlines(np.arange(grid.columns + 1) - 0.5, -0.5, grid.rows - 0.5, colors="#BBBBBB", linewidth=0.6)
+        for state in np.flatnonzero(~np.isin(cells, [".", WALL])):
+            shift, size = (0, 1.0) if ends[state] else (0.33, 0.75)  # a live cell's letter makes room for its arrow
+            style = {"color": ink_on(colours[state]), "fontsize": size * min(13, 130 / side)}
+            ax.text(
+                columns[state] - shift, rows[state] - shift, plot_text(cells[state]), style, ha="center", va="center"
+            )
+
+    if actions is not None and mdp.n_actions > 1:
+        stride = math.ceil(side / MOST_ARROWS_A_SIDE)
+        states = np.flatnonzero((actions >= 0) & (rows % stride == stride // 2) & (columns % stride == stride // 2))
+        moves = np.array([move or (0, 0) for move in grid.moves], float)
+        down, right = (0.55 * stride * moves / np.maximum(np.hypot(*moves.T), 1)[:, None])[actions[states]].T
+        if len(states):
+            ax.quiver(
+                columns[states],
+                rows[states],
+                right,
+                down,
+                color=[ink_on(colour) for colour in colours[states]],
+                **dict.fromkeys(("angles", "scale_units", "units"), "xy"),
+                scale=1,
+                width=0.055 * stride,
+                headwidth=4,
+                headlength=4,
+                headaxislength=3.6,
+                pivot="middle",
+            )
+    ax.set(xlabel="Column", ylabel="Row")
+    ax.spines[:].set_visible(False)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
+    return scale

@@ -1,0 +1,94 @@
+"""`plot_policy` and `plot_visits`, which choose the picture that suits a task."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from gym_tdmc.envs.rendering import MAX_GRAPH_STATES
+from tdmc_agents.core.settings import one_of
+from tdmc_agents.plots.chart import plot_chart
+from tdmc_agents.plots.graph import GRAPH_KEY, draw_mdp
+from tdmc_agents.plots.grid import draw_grid
+from tdmc_agents.plots.shading import ends_of
+from tdmc_agents.plots.slices import plot_slice
+from tdmc_agents.plots.style import Plot, styled
+from tdmc_agents.plots.subject import Subject, subject_of
+
+KINDS = ("auto", "grid", "graph", "slice", "chart")
+
+
+def _suitable_kind(subject: Subject) -> str:
+    if subject.mdp is not None and subject.mdp.grid is not None:
+        return "grid"
+    if subject.mdp is not None and subject.mdp.n_states <= MAX_GRAPH_STATES:
+        return "graph"
+    return "slice" if sum(size > 1 for size in subject.observations.shape) >= 2 else "chart"
+
+
+def _plot_model(subject: Subject, kind: str) -> Figure:
+    if (mdp := subject.mdp) is None:
+        raise ValueError(f'kind="{kind}" needs a model. Give as env a TabularMDP, or an environment that has one.')
+    tall = float(np.clip(mdp.grid.rows / mdp.grid.columns, 0.2, 1.4)) if kind == "grid" and mdp.grid else 1.0
+    width = 4.0 if tall >= 1 else 5.8
+    figure = Plot(figsize=(width + 1.6, width * tall + 0.9))
+    ax, limits = figure.subplots(), None if subject.values is None else subject.scale().norm
+    scale = (draw_grid if kind == "grid" else draw_mdp)(ax, mdp, subject.policy, subject.values, limits=limits)
+    notes = ["Arrows: the greedy action."] * (subject.policy is not None and mdp.n_actions > 1)
+    if subject.values is not None:
+        figure.colorbar(scale, ax=ax, label=subject.label, shrink=0.9, aspect=20 * min(tall, 1))
+        notes += ["Grey: never visited."] * bool(np.isnan(subject.values[~ends_of(mdp)]).any())
+    ax.set_title(f"{' '.join(notes)}\n{GRAPH_KEY if kind == 'graph' else ''}".strip(), fontsize=9)
+    return figure
+
+
+def _plot(subject: Subject, kind: str, dims: Sequence[int] | None, at: Mapping[int, float] | None) -> Figure:
+    sliced = dims is not None or at is not None
+    if one_of("kind", kind, KINDS) == "auto":
+        kind = "slice" if sliced else _suitable_kind(subject)
+    if kind == "slice":
+        return plot_slice(subject, dims, at)
+    if sliced:
+        raise ValueError(f'dims and at choose a slice, so they do not go with kind="{kind}"')
+    return plot_chart(subject) if kind == "chart" else _plot_model(subject, kind)
+
+
+@styled
+def plot_policy(
+    agent_or_solution: Any,
+    env: Any = None,
+    *,
+    kind: str = "auto",
+    dims: Sequence[int] | None = None,
+    at: Mapping[int, float] | None = None,
+) -> Figure:
+    """The values and the greedy policy of an agent, of an SB3 model (which may have no values) or of a `Solution`.
+
+    Args:
+        env: An environment, its id or a `TabularMDP`. By default it is the agent's own.
+        kind: "grid" for a map, "graph" for a small model, "slice" for observations with several dimensions, or
+            "chart" for anything. "auto" takes the first that fits.
+        dims: A slice's horizontal and vertical dimension. By default they are the two with the most cells.
+        at: The values at which other dimensions are held, such as `{0: 0.5}`, in the units of the observation before
+            it is discretized. By default they are the most visited cells.
+    """
+    return _plot(subject_of(agent_or_solution, env), kind, dims, at)
+
+
+@styled
+def plot_visits(
+    agent: Any,
+    env: Any = None,
+    *,
+    kind: str = "auto",
+    dims: Sequence[int] | None = None,
+    at: Mapping[int, float] | None = None,
+) -> Figure:
+    """How often a tabular agent has acted in each state, on a log scale. The arguments are those of `plot_policy`."""
+    subject = subject_of(agent, env)
+    if subject.visits is None:
+        raise TypeError(f"Only tabular agents count their visits, and a {type(agent).__name__} is not one")
+    counts = np.where(subject.visits > 0, subject.visits, np.nan)
+    return _plot(dataclasses.replace(subject, values=counts, policy=None, label="Visits", log=True), kind, dims, at)

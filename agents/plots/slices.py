@@ -1,0 +1,144 @@
+"""Two dimensions of a larger space of observations, such as a discretized one or Blackjack's."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.envs.rendering import ACTION_COLOURS
+from gym_tdmc.stack import layers
+from gym_tdmc.text import plot_text
+from gym_tdmc.wrappers import Discretize
+from tdmc_agents.plots.shading import BLANK, shading
+from tdmc_agents.plots.style import Plot
+from tdmc_agents.plots.subject import Subject
+
+MOST_TICKS = 10
+DIMENSION_NAMES = {
+    "AcrobotEnv": ("cos θ1", "sin θ1", "cos θ2", "sin θ2", "Velocity of θ1 (rad/s)", "Velocity of θ2 (rad/s)"),
+    "BlackjackEnv": ("Player's sum", "Dealer's card (1 is an ace)", "Usable ace"),
+    "CartPoleEnv": ("Cart position", "Cart velocity", "Pole angle (rad)", "Pole velocity (rad/s)"),
+    "MountainCarEnv": ("Position", "Velocity"),
+}
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """The cells of one part of an observation: whole numbers from `low`, or the intervals between `edges`."""
+
+    name: str
+    size: int
+    low: int
+    edges: tuple[float, ...] | None
+
+    def cell(self, value: float) -> int:
+        if self.edges is None:
+            return checked_number(self.name, value, int, self.low, self.low + self.size - 1) - self.low
+        return int(np.digitize(checked_number(self.name, value, float), self.edges))
+
+    def describe(self, cell: int) -> str:
+        if self.edges is None:
+            return f"{self.name} = {self.low + cell}"
+        low, high = (-math.inf, *self.edges, math.inf)[cell : cell + 2]
+        return f"{self.name} in [{low:.3g}, {high:.3g})"
+
+    def mark(self, axis: Any) -> None:
+        """Cells are drawn equally wide, since the outer ones have no end, so the ticks carry the real values."""
+        if self.edges is None:
+            places, labels = np.arange(self.size) + 0.0, [str(self.low + cell) for cell in range(self.size)]
+        else:
+            places, labels = np.arange(self.size - 1) + 0.5, [f"{round(edge, 12) + 0:.3g}" for edge in self.edges]
+        stride = 1 if self.edges is None and self.size <= 32 else max(math.ceil(len(places) / MOST_TICKS), 1)
+        slant = 45 if axis.axis_name == "x" and (self.edges is not None or self.size > 12) else 0
+        axis.set_ticks(places[::stride], labels[::stride], fontsize=8, rotation=slant)
+        axis.set_label_text(self.name)
+
+
+def _dimensions(subject: Subject) -> list[Dimension]:
+    space = subject.observations
+    names = DIMENSION_NAMES.get(subject.task, ())
+    if len(names) != len(space.shape):
+        names = tuple(f"Dimension {i}" for i in range(len(space.shape)))
+        if [part.shape for part in space.parts.values()] == [(size,) for size in space.shape]:
+            names = tuple(plot_text(key) if isinstance(key, str) else names[key] for key in space.parts)
+    grids = [layer for layer in (layers(subject.env) if subject.env else ()) if isinstance(layer, Discretize)]
+    edges = grids[0].edges if grids and grids[0].observation_space == space.space else [None] * len(names)
+    return [Dimension(*fields) for fields in zip(names, space.shape, space.lows, edges, strict=True)]
+
+
+def _usual_cells(subject: Subject, dims: Sequence[int], fixed: dict[int, int]) -> dict[int, int]:
+    """Cells for every dimension off the axes: those given, and otherwise the most visited, or else the middle."""
+    shape = subject.observations.shape
+    free = [i for i in range(len(shape)) if i not in dims and i not in fixed]
+    cells: Any = [shape[i] // 2 for i in free]
+    if subject.visits is not None and subject.visits.any():
+        window = tuple(slice(fixed[i], fixed[i] + 1) if i in fixed else slice(None) for i in range(len(shape)))
+        visits = subject.visits.reshape(shape)[window].sum(axis=(*dims, *fixed))
+        cells = np.unravel_index(visits.argmax(), visits.shape)
+    return dict(sorted((fixed | dict(zip(free, map(int, cells), strict=True))).items()))
+
+
+def _draw_plane(ax: Axes, plane: NDArray[Any], scale: ScalarMappable, x: Dimension, y: Dimension) -> None:
+    ax.imshow(plane, scale.cmap, scale.norm, aspect="auto", interpolation="nearest", origin="lower")
+    x.mark(ax.xaxis)
+    y.mark(ax.yaxis)
+
+
+def plot_slice(subject: Subject, dims: Sequence[int] | None, at: Mapping[int, float] | None) -> Figure:
+    """Values beside actions, in a row for each slice. Blackjack gets two slices: with a usable ace and without."""
+    dimensions, shape = _dimensions(subject), subject.observations.shape
+    numbers = range(len(shape))
+    if len(shape) < 2:
+        raise ValueError(f"A slice needs observations with two or more dimensions, not {subject.observations.space}")
+    blackjack = subject.task == "BlackjackEnv" and shape == (32, 11, 2) and dims is None
+    if dims is None:
+        dims = (1, 0) if blackjack else sorted(sorted(numbers, key=shape.__getitem__)[-2:])
+    if np.shape(dims) != (2,) or dims[0] == dims[1] or not set(dims) <= set(numbers):
+        raise ValueError(f"dims must be two different dimensions from 0 to {len(shape) - 1}, not {dims!r}")
+    others = [i for i in numbers if i not in dims]
+    if not isinstance(at or {}, Mapping) or not set(at or {}) <= set(others):
+        raise ValueError(f"at must be a dict that gives values to dimensions off the axes, {others}, not {at!r}")
+    fixed = {i: dimensions[i].cell(value) for i, value in (at or {}).items()}
+    slices = [{2: 0}, {2: 1}] if blackjack and not fixed else [_usual_cells(subject, dims, fixed)]
+
+    states = np.arange(subject.observations.size).reshape(shape)
+    planes = [states[tuple(cells.get(i, slice(None)) for i in numbers)] for cells in slices]
+    planes = [plane.T if dims[0] < dims[1] else plane for plane in planes]
+    x, y = (dimensions[i] for i in dims)
+    if blackjack:  # no hand on which a choice is made lies outside these
+        planes, x, y = (
+            [plane[4:22, 1:] for plane in planes],
+            Dimension(x.name, 10, 1, None),
+            Dimension(y.name, 18, 4, None),
+        )
+
+    panels: list[tuple[NDArray[Any], Any, str]] = []
+    n_actions, named = subject.actions.size, subject.actions.size <= len(ACTION_COLOURS)
+    if subject.values is not None:
+        panels.append((subject.values, subject.scale(subject.values[np.array(planes)]), subject.label))
+    if subject.policy is not None:
+        colours = ListedColormap(ACTION_COLOURS[:n_actions]).with_extremes(bad=BLANK)
+        scale = ScalarMappable(Normalize(-0.5, n_actions - 0.5), colours) if named else shading([0, n_actions - 1])
+        panels.append((np.where(subject.policy < 0, np.nan, subject.policy), scale, "Greedy action"))
+
+    figure = Plot(figsize=(0.6 + 4.4 * len(panels), 0.7 + 3.1 * len(planes)))
+    columns = figure.subplots(len(planes), len(panels), squeeze=False).T
+    for column, (table, scale, label) in zip(columns, panels, strict=True):
+        for ax, plane, cells in zip(column, planes, slices, strict=True):
+            _draw_plane(ax, table[plane], scale, x, y)
+            where = (dimensions[i].describe(cell) for i, cell in cells.items() if shape[i] > 1)
+            ax.set_title("\n".join(where), fontsize=9)
+        bar = figure.colorbar(scale, ax=column, label=label, aspect=20 * len(planes))
+    if subject.policy is not None and named:
+        bar.set_ticks(range(n_actions), labels=[subject.action_label(action) for action in range(n_actions)])
+    if np.isnan(panels[0][0][np.array(planes)]).any():
+        figure.supxlabel("Grey: never visited", fontsize=9)
+    return figure
