@@ -16,18 +16,23 @@ from tdmc_agents.many.cohort import Cohort, Measure
 from tdmc_agents.many.solo import Solo
 from tdmc_agents.planning import solve, start_values
 
-
-def value(cohort: Cohort) -> NDArray[np.float64]:
-    """The exact discounted value of the greedy policy, from the start."""
-    return start_values(TabularMDP.from_env(cohort.env), cohort.greedy_policy, cohort.gamma)
+TOL = 1e-8
+"""How well the optimum is known. A smaller regret is 0, so that optimal policies tie."""
 
 
-def regret(cohort: Cohort) -> NDArray[np.float64]:
+def value(cohort: Cohort, gamma: float | None = None) -> NDArray[np.float64]:
+    """The exact value of the greedy policy from the start, discounted by `gamma` or else by the agent's own."""
+    return start_values(TabularMDP.from_env(cohort.env), cohort.greedy_policy, cohort.gamma if gamma is None else gamma)
+
+
+def regret(cohort: Cohort, gamma: float | None = None) -> NDArray[np.float64]:
     """The optimal value from the start, less `value`."""
+    gamma = cohort.gamma if gamma is None else gamma
     known = vars(cohort).get("_optimum")
-    if known is None or known[0] is not cohort.env or known[1] != cohort.gamma:
-        known = vars(cohort)["_optimum"] = cohort.env, cohort.gamma, solve(cohort.env, cohort.gamma).start_value
-    return np.maximum(known[2] - value(cohort), 0.0)
+    if known is None or known[0] is not cohort.env or known[1] != gamma:
+        known = vars(cohort)["_optimum"] = cohort.env, gamma, solve(cohort.env, gamma, tol=TOL).start_value
+    gap = known[2] - value(cohort, gamma)
+    return np.where(gap <= TOL, 0.0, gap)
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import math
 import threading
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import gymnasium as gym
-import numpy as np
 
 from gym_tdmc.compiler.batch import bytes_per_copy
 from gym_tdmc.compiler.fields import checked_number
@@ -27,6 +28,9 @@ from tdmc_agents.many.stack import Stack, compiles, stacks
 
 T = TypeVar("T")
 STEPS_A_BLOCK, BYTES_A_BLOCK, SEEDS_A_BLOCK = 20_000_000, 64 * 2**20, 2500
+SOLO_STEPS_A_BLOCK = 100_000
+Task = Callable[[threading.Event | None], T]
+"""A job for a worker. It gives up once the event is set."""
 
 _cancellations: dict[str, threading.Event] = {}
 """Threads cannot be stopped from outside, so each call's threads watch an event. Other processes find none here."""
@@ -34,13 +38,21 @@ _cancellations: dict[str, threading.Event] = {}
 
 def checked_seeds(seeds: int | Iterable[int]) -> list[int]:
     """A number of seeds from 0, or the seeds themselves."""
-    given = range(checked_number("seeds", seeds, int, 1)) if np.isscalar(seeds) else seeds
-    listed = [
-        seed if type(seed) is int and 0 <= seed < 2**62 else checked_number("A seed", seed, int, 0) for seed in given
-    ]  # type: ignore[union-attr]
+    given = seeds if isinstance(seeds, Iterable) else range(checked_number("seeds", seeds, int, 1))
+    listed = [s if type(s) is int and 0 <= s < 2**62 else checked_number("A seed", s, int, 0) for s in given]
     if not listed:
         raise ValueError("seeds is empty")
+    if len(set(listed)) < len(listed):
+        [(seed, _)] = collections.Counter(listed).most_common(1)
+        raise ValueError(f"The seed {seed} is given more than once, which would make the intervals too narrow")
     return listed
+
+
+def default_settings(algo: Any) -> dict[str, Any]:
+    """The value that each keyword of an agent class has when it is not given."""
+    if issubclass(algo, Agent):
+        return {name: keyword.default for name, keyword in algo.keywords.items()}
+    return dict(algo.keywords)
 
 
 def design_of(
@@ -60,17 +72,70 @@ def design_of(
     return design, example
 
 
-def _job(work: Callable[[Cohort], T], design: Design, env: Env | None, seeds: Sequence[int], call: str) -> list[T]:
-    cancelled = _cancellations.get(call)
-    if env is not None:
-        return [work(Stack(design, seeds, env, cancelled))]
-    return [work(Solo(design, seed, cancelled)) for seed in seeds]
+@dataclass(frozen=True)
+class Job(Generic[T]):
+    """`work` on some seeds of a design: on one stack if given the `env` to share, or else on one agent at a time.
+
+    It travels as one object because Dask keeps a large argument on a single worker, and loses it with that worker.
+    """
+
+    work: Callable[[Cohort], T]
+    design: Design
+    env: Env | None
+    seeds: Sequence[int]
+
+    def __call__(self, cancelled: threading.Event | None) -> list[T]:
+        if self.env is not None:
+            return [self.work(Stack(self.design, self.seeds, self.env, cancelled))]
+        return [self.work(Solo(self.design, seed, cancelled)) for seed in self.seeds]
 
 
-def _blocks(seeds: Sequence[int], most: int, n_workers: int) -> Iterator[Sequence[int]]:
-    """Nearly equal blocks of at most `most` seeds, as many for each worker."""
-    count = min(math.ceil(len(seeds) / most / n_workers) * n_workers, len(seeds))
-    return (seeds[len(seeds) * i // count : len(seeds) * (i + 1) // count] for i in range(count))
+def _run(job: Task[T], index: int, call: str) -> tuple[int, T]:
+    return index, job(_cancellations.get(call))
+
+
+def n_workers(n_jobs: int) -> int:
+    """How many jobs run at once: on this machine, or on the cluster that joblib has been told to use."""
+    import joblib
+
+    if checked_number("n_jobs", n_jobs, int) == 0:
+        raise ValueError("n_jobs must be a number of workers, or -1 for one on each core")
+    return max(joblib.effective_n_jobs(n_jobs), 1)
+
+
+def as_finished(jobs: Sequence[Task[T]], n_jobs: int, threads: bool) -> Generator[tuple[int, T], None, None]:
+    """The index and the result of each job, as it ends. Close the generator to stop the rest.
+
+    `threads` is only a preference, so that a backend chosen with `joblib.parallel_config` comes first.
+    """
+    import joblib
+
+    call = uuid.uuid4().hex
+    cancelled = _cancellations[call] = threading.Event()
+    parallel = joblib.Parallel(
+        n_jobs, prefer="threads" if threads or len(jobs) < 2 else None, return_as="generator_unordered", batch_size=1
+    )
+    try:
+        yield from parallel(joblib.delayed(_run)(job, index, call) for index, job in enumerate(jobs))
+    finally:
+        cancelled.set()
+        del _cancellations[call]
+
+
+def blocks_of(seeds: Sequence[int], most: int, multiple: int = 1) -> list[Sequence[int]]:
+    """Nearly equal blocks of at most `most` seeds. Their number is a multiple of `multiple`, if there are enough."""
+    count = min(math.ceil(len(seeds) / max(most, 1) / multiple) * multiple, len(seeds))
+    return [seeds[len(seeds) * i // count : len(seeds) * (i + 1) // count] for i in range(count)]
+
+
+def stack_size(template: Agent, steps_each: int) -> int:
+    """How many seeds of this agent one stack may hold."""
+    return min(STEPS_A_BLOCK // max(steps_each, 1), BYTES_A_BLOCK // bytes_per_copy(template), SEEDS_A_BLOCK)
+
+
+def solo_size(design: Design, steps_each: int) -> int:
+    """How many seeds a job may train one after another."""
+    return SOLO_STEPS_A_BLOCK // max(steps_each, 1) if issubclass(design.algo, Agent) else 1
 
 
 def over_seeds(
@@ -88,38 +153,23 @@ def over_seeds(
 
     `steps_each` is a guess, which sizes the blocks. `progress` is told how many seeds each block has finished.
     """
-    import joblib
-
-    if checked_number("n_jobs", n_jobs, int) == 0:
-        raise ValueError("n_jobs must be a number of workers, or -1 for one on each core")
+    workers = n_workers(n_jobs)
     stack, threads = stack and stacks(design, env), compiles(design, env)
-    most = max(1, min(len(seeds) // 16, 100_000 // max(steps_each, 1)))
+    most = min(len(seeds) // 16, solo_size(design, steps_each))
     if issubclass(design.algo, Agent):
         template = design.make_agent(0, env)  # bad settings fail here, before any work
         if stack:
-            most = max(
-                1, min(STEPS_A_BLOCK // max(steps_each, 1), BYTES_A_BLOCK // bytes_per_copy(template), SEEDS_A_BLOCK)
-            )
+            most = stack_size(template, steps_each)
         elif not threads and template.backend in ("auto", "compiled"):
             _explain(env, template.backend, steps_each * len(seeds))
-    with joblib.parallel_config(prefer="threads" if threads else "processes"):
-        n_jobs = 1 if len(seeds) == 1 else n_jobs
-        blocks = list(_blocks(seeds, most, max(joblib.effective_n_jobs(n_jobs), 1)))
-        call = uuid.uuid4().hex
-        cancelled = _cancellations[call] = threading.Event()
-        try:
-            jobs = (joblib.delayed(_job)(work, design, env if stack else None, block, call) for block in blocks)
-            results: list[T] = []
-            for block, done in zip(
-                blocks, joblib.Parallel(n_jobs, return_as="generator", batch_size=1)(jobs), strict=True
-            ):
-                results += done
-                if progress:
-                    progress(len(block))
-            return results
-        finally:
-            cancelled.set()
-            del _cancellations[call]
+    jobs = [Job(work, design, env if stack else None, block) for block in blocks_of(seeds, most, workers)]
+    results: list[list[T]] = [[] for _ in jobs]
+    with contextlib.closing(as_finished(jobs, n_jobs, threads)) as finished:
+        for index, done in finished:
+            results[index] = done
+            if progress:
+                progress(len(jobs[index].seeds))
+    return [result for done in results for result in done]
 
 
 @contextlib.contextmanager

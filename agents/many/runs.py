@@ -122,7 +122,7 @@ class Runs(Sequence[Any]):
         return list(self._curves)
 
     def curves(self, name: str = "return") -> Curves:
-        """ "return", "length" or "episodes", over each interval of the budget, or a tracked measure, which starts at 0."""
+        """The "return", "length" or "episodes" in each interval of the budget, or a tracked measure, from step 0."""
         values = self._curves[one_of("The curve", name, self._curves)]
         x = np.append(0, self._points) if values.shape[1] > len(self._points) else self._points
         return Curves(name, "steps" if self.budget.episodes is None else "episodes", x, values)

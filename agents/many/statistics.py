@@ -13,7 +13,7 @@ RESAMPLES = 2000
 
 
 class Estimate(NamedTuple):
-    """A statistic, and the ends of its percentile bootstrap interval over seeds."""
+    """A statistic, and the ends of its confidence interval over seeds."""
 
     value: Any
     low: Any
@@ -45,8 +45,12 @@ def _weighted(column: NDArray[np.float64], weights: NDArray[np.float64], statist
     return _weighted(column[order], shares, "mean") * n / (n - 2 * (n // 4))
 
 
+def _tail(confidence: float) -> float:
+    return (1 - checked_number("confidence", confidence, float, 0, 1)) / 2
+
+
 def _interval(samples: NDArray[np.float64], confidence: float) -> tuple[float, float, float]:
-    tail = (1 - checked_number("confidence", confidence, float, 0, 1)) / 2
+    tail = _tail(confidence)
     low, high = np.quantile(samples[1:], [tail, 1 - tail], method="inverted_cdf")
     return samples[0], low, high
 
@@ -56,7 +60,8 @@ def estimate(
 ) -> Estimate:
     """The "mean", "median" or interquartile mean, "iqm", over seeds, which are the first axis.
 
-    It is NaN where any seed is NaN. The interval is NaN for one seed, and has no width where all the seeds agree.
+    It is NaN where any seed is NaN. The interval is a percentile bootstrap: NaN for one seed, and with no width where
+    all the seeds agree.
     """
     one_of("statistic", statistic, STATISTICS)
     array = np.asarray(values, np.float64)
@@ -72,6 +77,22 @@ def estimate(
     if len(array) == 1:
         results[:, 1:] = np.nan
     return Estimate(*(result.reshape(array.shape[1:])[()] for result in results.T))
+
+
+def share(successes: ArrayLike, confidence: float = 0.95) -> Estimate:
+    """The share of seeds, which are the first axis, that succeeded, with Clopper and Pearson's exact interval.
+
+    A bootstrap would claim certainty whenever every seed succeeds, which is the case that matters most.
+    """
+    from scipy.special import betaincinv
+
+    array, tail = np.asarray(successes, bool), _tail(confidence)
+    if array.ndim == 0 or len(array) == 0:
+        raise ValueError("A share needs at least one seed")
+    n, k = len(array), array.sum(axis=0)
+    low = np.where(k == 0, 0.0, betaincinv(k, n - k + 1, tail))
+    high = np.where(k == n, 1.0, betaincinv(k + 1, n - k, 1 - tail))
+    return Estimate(k / n, low[()], high[()])
 
 
 def probability_of_improvement(a: ArrayLike, b: ArrayLike, confidence: float = 0.95) -> Estimate:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import io
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import gymnasium as gym
 import numpy as np
@@ -62,7 +62,12 @@ class DQN(sb3.DQN):
     """
 
     name = "dqn"
-    keywords = tuple(name for name in inspect.signature(sb3.DQN).parameters if name not in ("policy", "env"))
+    keywords: ClassVar[dict[str, Any]] = {
+        name: each.default
+        for name, each in inspect.signature(sb3.DQN).parameters.items()
+        if name not in ("policy", "env")
+    }
+    """The settings, with their defaults."""
     last_backend = "stepped"
     budget = Budget(0)
     plain_env: Any = None
@@ -80,7 +85,7 @@ class DQN(sb3.DQN):
 
     @classmethod
     def check_keywords(cls, given: dict[str, Any]) -> None:
-        for key in given.keys() - cls.keywords:
+        for key in given.keys() - cls.keywords.keys():
             raise TypeError(f"DQN has no setting {key!r}. {suggestion(key, cls.keywords)}")
 
     @staticmethod
