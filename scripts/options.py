@@ -36,7 +36,10 @@ class Command(click.Command):
                 raise click.ClickException(str(error)) from error
 
 
-command = click.command(cls=Command, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+def command(function: Callable[..., Any]) -> click.Command:
+    # One of click's decorators cannot be shared: it keeps the first function's docstring as the help of them all.
+    settings = {"help_option_names": ["-h", "--help"], "show_default": True}
+    return click.command(cls=Command, context_settings=settings)(function)
 
 
 class Count(click.ParamType):
