@@ -1,0 +1,148 @@
+"""`tdmc solve`: the optimal policy of a model, as a table."""
+
+import csv
+import io
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from gym_tdmc.making import make_env
+from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.text import csv_text
+from tdmc_agents import ValueIteration
+from tdmc_agents.core.files import replacing
+from tdmc_agents.planning.solver import METHODS, Solution, solve
+from tdmc_agents.presets import Preset, find_preset
+from tdmc_scripts.new_file import NewFile
+from tdmc_scripts.options import Count, command, env_args_option
+
+MOST_CHANGES = 3
+"""How many of a state's later changes of action the table shows."""
+
+
+def _stretches(solution: Solution, state: int) -> Iterator[tuple[int, int, int]]:
+    """With a horizon: each action that a state takes in turn, with its first and last step, counted from 1."""
+    if solution.policy_by_step is not None:
+        actions = solution.policy_by_step[:, state]
+        changes = (np.flatnonzero(actions[1:] != actions[:-1]) + 1).tolist()
+        for first, end in itertools.pairwise([0, *changes, len(actions)]):
+            yield int(actions[first]), first + 1, end
+
+
+def _row(mdp: TabularMDP, solution: Solution, state: int) -> list[str]:
+    cells = [mdp.state_label(state), f"{solution.values[state] + 0.0:.6g}"]
+    if mdp.terminal[state]:
+        return [*cells, "(terminal)", "", ""]
+    chosen = int(solution.policy[state])
+    optimal = np.flatnonzero(solution.optimal_actions[state]).tolist()
+    tied = [mdp.action_label(action) for action in optimal if action != chosen]
+    later = [f"{mdp.action_label(action)} from step {first}" for action, first, _ in _stretches(solution, state)][1:]
+    later[MOST_CHANGES:] = ["..."] * (len(later) > MOST_CHANGES)
+    return [*cells, mdp.action_label(chosen), ", ".join(tied), ", ".join(later)]
+
+
+def _table(mdp: TabularMDP, solution: Solution, n_rows: int) -> str:
+    rows = [["state", "value", "action", "tied with", "later"], *(_row(mdp, solution, s) for s in range(n_rows))]
+    # A line break or an escape code in a name would garble the terminal.
+    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    columns = []
+    for column in zip(*rows, strict=True):
+        if any(column[1:]):
+            pad, width = str.rjust if column[0] == "value" else str.ljust, max(map(len, column))
+            columns.append([pad(cell, width) for cell in column])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def _csv_rows(mdp: TabularMDP, solution: Solution) -> Iterator[list[Any]]:
+    timed = solution.policy_by_step is not None
+    yield ["state", "action", "value", "q_value", "optimal", "chosen", *["chosen_at_steps"] * timed]
+    for state in range(mdp.n_states):
+        name, value, stretches = (
+            csv_text(mdp.state_label(state)),
+            solution.values[state],
+            [*_stretches(solution, state)],
+        )
+        if mdp.terminal[state]:
+            yield [name, "", value, "", "", "", *[""] * timed]
+        for action in np.flatnonzero(mdp.available[state]).tolist():
+            flags = int(solution.optimal_actions[state, action]), int(action == solution.policy[state])
+            steps = ", ".join(f"{first} to {last}" for each, first, last in stretches if each == action)
+            q_value = solution.q_values[state, action]
+            yield [name, csv_text(mdp.action_label(action)), value, q_value, *flags, *[steps] * timed]
+
+
+def _write_csv(mdp: TabularMDP, solution: Solution, path: Path) -> None:
+    with replacing(path) as file:
+        text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")  # Excel needs the mark to read UTF-8
+        csv.writer(text).writerows(_csv_rows(mdp, solution))
+        text.detach()
+
+
+@command
+@click.argument("env_or_csv")
+@click.option("--gamma", type=float, help="The discount, up to 1.  [default: as `tdmc train`, so mostly 0.99]")
+@click.option("--horizon", type=Count(), help="Count only this many steps. A time limit counts only if given here.")
+@click.option("--tol", default=1e-8, help="The largest error allowed in any value.")
+@click.option("--method", type=click.Choice(METHODS), default="auto", metavar="NAME", help=f"{', '.join(METHODS)}.")
+@env_args_option
+@click.option("--rows", type=click.IntRange(0), default=64, metavar="N", help="The most states to print.")
+@click.option("--csv", "csv_path", type=NewFile(".csv"), help="Write every state and action to this new file.")
+@click.option("--picture", type=NewFile(".png", ".pdf", ".svg"), help="Draw the values and policy in this new file.")
+def main(
+    env_or_csv: str,
+    gamma: float | None,
+    horizon: int | None,
+    tol: float,
+    method: str,
+    env_args: dict[str, Any],
+    rows: int,
+    csv_path: Path | None,
+    picture: Path | None,
+) -> None:
+    """Find the optimal policy exactly, with no learning.
+
+    ENV_OR_CSV is the id of an environment that has a table of transitions, or a CSV file with the columns state,
+    action, next_state, probability and reward.
+
+    \b
+    tdmc solve problem.csv --gamma 0.95 --csv answer.csv
+    tdmc solve FrozenLake-v1 --gamma 1 --horizon 100 --picture lake.png
+    """
+    env = make_env(env_or_csv, **env_args)
+    mdp = TabularMDP.from_env(env)
+    if gamma is None:
+        preset = find_preset(ValueIteration, env_or_csv) or Preset()
+        gamma = preset.settings.get("gamma", ValueIteration.keywords["gamma"].default)
+    solution = solve(mdp, gamma, tol=tol, method=method, horizon=horizon)
+
+    span = "no horizon" if horizon is None else f"{horizon:,} steps (the table is for step 1)"
+    click.echo(f"{env_or_csv}: {mdp.n_states:,} states, {mdp.n_actions:,} actions; gamma {gamma:.15g}, {span}\n")
+    if rows:
+        click.echo(_table(mdp, solution, min(rows, mdp.n_states)))
+        if rows < mdp.n_states:
+            click.echo(f"... and {mdp.n_states - rows:,} more states: raise --rows, or write them all with --csv")
+        click.echo()
+    click.echo(f"Value from the start: {solution.start_value:.8g}")
+    click.echo(
+        f"Error bound: {solution.error_bound:.2g} ({solution.method.replace('_', ' ')}, "
+        f"{solution.iterations:,} iteration{'s' * (solution.iterations != 1)})"
+    )
+    if csv_path is not None:
+        _write_csv(mdp, solution, csv_path)
+        click.echo(f"Wrote {csv_path}")
+    if picture is not None:
+        from tdmc_agents.plots import plot_policy
+        from tdmc_agents.plots.style import save_figure
+
+        figure = plot_policy(solution, env)
+        picture.parent.mkdir(parents=True, exist_ok=True)
+        save_figure(figure, picture)
+        click.echo(f"Wrote {picture}")
+
+
+if __name__ == "__main__":
+    main()

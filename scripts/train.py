@@ -1,0 +1,232 @@
+"""`tdmc train`: one agent, one run, one folder."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import secrets
+import shlex
+import shutil
+import textwrap
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gym_tdmc.making import GRID_ARGUMENTS, is_csv
+from tdmc_agents import ALGORITHMS, algorithm
+from tdmc_agents.core.interrupts import Interrupts
+from tdmc_agents.presets import PRESET_NAMES, Preset, find_preset, required_preset
+from tdmc_scripts.evaluate import acts_greedily, described, is_continuous, load_agent, report, spelled
+from tdmc_scripts.options import (
+    Count,
+    command,
+    env_args_option,
+    new_folder,
+    out_option,
+    settings_option,
+    shows_progress,
+)
+from tdmc_scripts.record import AGENT, CURVE, REPLAY, SETTINGS, Record, trust_option
+
+TABULAR_STEPS, DQN_STEPS = 2_000_000, 100_000
+INTERRUPTED = 130
+"""The exit status that shells give to a program ended by Ctrl-C."""
+RUN_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+
+def _preset(algo: str, env: str, name: str) -> tuple[Preset, str]:
+    """The preset to start from, and words that say what it is."""
+    preset = required_preset(algo, env, name) if name == "classic" else find_preset(algo, env)
+    if preset is None:
+        return Preset(), "none" if name == "none" else f"there is none for {env}, so the agent has its defaults"
+    if name == "none":  # a table cannot do without a grid
+        return Preset({key: value for key, value in preset.env_args.items() if key in GRID_ARGUMENTS}), "none"
+    if not preset.own:
+        return preset, f"{algo} has none of its own, so it has its defaults and what all agents get on {env}"
+    return preset, f"{name}, for {algo} on {env} (--preset none leaves it out)"
+
+
+def _plan(algo: str, env: str, preset_name: str, seed: int | None, **given: Any) -> Record:
+    """The run that the options ask for."""
+    algorithm(algo)
+    if "tensorboard_log" in given["settings"]:
+        raise click.UsageError("The logs go into the run's folder. Choose its place with --out.")
+    preset, words = _preset(algo, env, preset_name)
+    run = preset.updated(**given)
+    if run.total_timesteps is None and run.total_episodes is None:
+        run = run.updated(total_timesteps=DQN_STEPS if algo == "dqn" else TABULAR_STEPS)
+    if seed is None and (seed := run.settings.get("seed")) is None:
+        seed = secrets.randbelow(2**31)
+    click.echo(f"Preset: {words}\nSettings: {spelled(run.settings | {'seed': seed})}")
+    return Record(algo, env, run.env_args, run.settings | {"seed": seed}, **run.budget)
+
+
+def _make_agent(record: Record) -> Any:
+    env = record.make_env()
+    if record.algo != "dqn" and is_continuous(env):
+        raise ValueError(
+            f"{record.env} has continuous observations, and a table needs a grid. Add --env-arg bins=6 and, "
+            "where they have no bounds, --env-arg 'low=[...]' --env-arg 'high=[...]'."
+        )
+    click.echo(f"Environment: {described(record.env, record.env_args)}")
+    if record.env_args.keys() & GRID_ARGUMENTS:
+        shape = env.observation_space.nvec.tolist()  # type: ignore[attr-defined]
+        click.echo(f"Discretized the observations into {' x '.join(map(str, shape))} = {math.prod(shape):,} cells")
+    try:
+        return algorithm(record.algo)(env, **record.settings)
+    except AssertionError as error:  # how SB3 refuses a space or a setting
+        raise ValueError(f"{record.algo} cannot run on {record.env} with these settings: {error}") from error
+
+
+@contextlib.contextmanager
+def _run_folder(out: Path, record: Record, agent: Any) -> Iterator[Path]:
+    """A new folder, which is taken away again if the run fails before its first step."""
+    missing = [path for path in (out, *out.parents) if not path.exists()]
+    folder = new_folder(out, record.algo, Path(record.env).stem if is_csv(record.env) else record.env)
+    try:
+        yield folder
+    except BaseException:
+        if agent.num_timesteps == 0:
+            shutil.rmtree(folder)
+            with contextlib.suppress(OSError):  # another run has begun to use it
+                for path in missing:
+                    path.rmdir()
+        raise
+
+
+def _learn(agent: Any, learn: Callable[..., Any], folder: Path, progress: bool) -> None:
+    """Learn and save. After Ctrl-C, save too, and end the command."""
+    first_step, interrupted = agent.num_timesteps, False
+    agent.tensorboard_log = str(folder)
+    try:
+        learn(tb_log_name="tensorboard", progress_bar=progress)
+    except KeyboardInterrupt:
+        if agent.num_timesteps == first_step:
+            raise
+        interrupted = True
+    with Interrupts() as interrupts:
+        interrupts.hold()
+        agent.save(folder / AGENT)
+        if interrupted and agent.name == "dqn":
+            agent.save_replay_buffer(folder / REPLAY)
+    if interrupted:
+        again = f"tdmc train --resume {shlex.quote(str(folder))}" + " --trust" * (agent.name == "dqn")
+        click.echo(f"\nInterrupted after {agent.num_timesteps:,} steps, and saved. To go on: {again}")
+        raise click.exceptions.Exit(INTERRUPTED)
+    (folder / REPLAY).unlink(missing_ok=True)
+
+
+def _conclude(agent: Any, record: Record, folder: Path) -> None:
+    from tdmc_agents.plots import plot_learning_curves
+    from tdmc_agents.plots.style import save_figure
+
+    click.echo(f"Learned for {agent.num_timesteps:,} steps and {agent.num_episodes:,} episodes ({agent.last_backend})")
+    files = [AGENT, SETTINGS]
+    if len(agent.episodes):
+        save_figure(plot_learning_curves({record.algo: agent}, window=100, title=Path(record.env).name), folder / CURVE)
+        files.append(CURVE)
+    else:
+        click.echo("No episode ended, so there is no learning curve. --env-arg max_episode_steps=200 would end them.")
+    click.echo(f"Saved in {folder}: {', '.join(files)} and TensorBoard logs")
+    with record.make_env() as env:
+        report(agent, env, 100 if agent.last_backend == "compiled" else 20, greedy=acts_greedily(agent))
+
+
+def _start(record: Record, out: Path, progress: bool) -> None:
+    agent = _make_agent(record)
+    # The defaults are recorded too, since a later release may have others.
+    settings = {name: value for name, value in agent.settings.items() if name != "tensorboard_log"} | record.settings
+    with _run_folder(out, record, agent) as folder:
+        dataclasses.replace(record, settings=settings).write(folder)
+        learn = functools.partial(agent.learn, record.total_timesteps, total_episodes=record.total_episodes)
+        _learn(agent, learn, folder, progress)
+    _conclude(agent, record, folder)
+
+
+def _resume(folder: Path, trust: bool, progress: bool) -> None:
+    record = Record.read(folder, trust)
+    if not (folder / AGENT).is_file():
+        raise ValueError(f"{folder} has no {AGENT}: the run ended before it could save. --repeat starts it again.")
+    agent = load_agent(folder / AGENT, trust, record.make_env())
+    if agent.num_timesteps >= agent.budget.steps or agent.num_episodes >= agent.budget.last_episode:
+        click.echo(f"The run in {folder} is already complete")
+    else:
+        if agent.name == "dqn" and (folder / REPLAY).is_file():
+            agent.load_replay_buffer(folder / REPLAY)
+        click.echo(f"Resuming {record.algo} on {record.env} from step {agent.num_timesteps:,}")
+        _learn(agent, agent.resume, folder, progress)
+    _conclude(agent, record, folder)
+
+
+def _refuse_others(option: str, *allowed: str) -> None:
+    context = click.get_current_context()
+    for param in context.command.params:
+        given = context.get_parameter_source(param.name or "") is click.core.ParameterSource.COMMANDLINE
+        if given and param.opts[0] not in (option, "--trust", "--progress", *allowed):
+            raise click.UsageError(f"{option} takes everything from the run's folder, so leave out {param.opts[0]}.")
+
+
+@command
+@click.option("--env", metavar="ID|CSV", help="A Gymnasium id, or a CSV file of transitions.")
+@click.option("--algo", default="q-learning", metavar="NAME", help="The agent: one of those listed below.")
+@click.option("--timesteps", type=Count(), help="Steps to learn for.  [default: the preset's, or 2e6; 1e5 for dqn]")
+@click.option("--episodes", type=Count(), help="Episodes to learn for. --timesteps is then only a cap.")
+@click.option("--seed", type=click.IntRange(0), metavar="N", help="Fixes the run.  [default: drawn, and recorded]")
+@click.option(
+    "--preset",
+    type=click.Choice([*PRESET_NAMES, "none"]),
+    default="tuned",
+    help="Where the settings start: found by sweeps, the classic tutorials' protocol, or the agent's defaults.",
+)
+@settings_option
+@env_args_option
+@out_option
+@click.option("--resume", type=RUN_FOLDER, metavar="FOLDER", help="Finish a run that Ctrl-C interrupted.")
+@click.option("--repeat", type=RUN_FOLDER, metavar="FOLDER", help="Make the same run again, in a new folder.")
+@trust_option
+@click.option("--progress/--no-progress", default=None, help="Show a progress bar.  [default: in a terminal]")
+def main(
+    env: str | None,
+    algo: str,
+    timesteps: int | None,
+    episodes: int | None,
+    seed: int | None,
+    preset: str,
+    settings: dict[str, Any],
+    env_args: dict[str, Any],
+    out: Path,
+    resume: Path | None,
+    repeat: Path | None,
+    trust: bool,
+    progress: bool | None,
+) -> None:
+    """Train one agent. Keep it, its settings, its learning curve and its TensorBoard logs in a new folder.
+
+    Ctrl-C saves the run, and --resume finishes it.
+
+    \b
+    tdmc train --env CartPole-v1
+    tdmc train --env Taxi-v4 --algo sarsa --episodes 5000 --set gamma=0.9
+    tdmc train --env problem.csv --env-arg max_episode_steps=100
+    """
+    progress = shows_progress() if progress is None else progress
+    if resume is not None:
+        _refuse_others("--resume")
+        _resume(resume, trust, progress)
+    elif repeat is not None:
+        _refuse_others("--repeat", "--out")
+        _start(Record.read(repeat, trust), out, progress)
+    elif env is None:
+        raise click.UsageError("Say where to learn, as in --env FrozenLake-v1.")
+    else:
+        budget = {"total_timesteps": timesteps, "total_episodes": episodes}
+        _start(_plan(algo, env, preset, seed, env_args=env_args, settings=settings, **budget), out, progress)
+
+
+_names = ", ".join([*sorted(ALGORITHMS), "dqn"])
+main.epilog = "\b\n" + textwrap.fill(f"Agents: {_names}.", 76, break_on_hyphens=False)
+
+if __name__ == "__main__":
+    main()
