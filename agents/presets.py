@@ -76,7 +76,8 @@ def _entries() -> dict[str, list[dict[str, Any]]]:
 def list_presets(name: str = "tuned") -> list[tuple[str, str]]:
     """Each (agent, environment) that has a preset of its own."""
     entries = _entries()[one_of("The preset", name, PRESET_NAMES)]
-    return [(algo, env) for entry in entries for env in entry["envs"] for algo in entry.get("algos", ())]
+    pairs = ((algo, env) for entry in entries for env in entry["envs"] for algo in entry.get("algos", ()))
+    return list(dict.fromkeys(pairs))
 
 
 def find_preset(algo: Any, env_name: str, name: str = "tuned") -> Preset | None:
