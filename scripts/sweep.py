@@ -90,7 +90,7 @@ def _write(result: Sweep, arguments: dict[str, Any], folder: Path) -> None:
 )
 @options.settings_option
 @options.env_args_option
-@click.option("--steps", "total_timesteps", type=Count(), help="The budget of each run, in steps.")
+@click.option("--timesteps", "--steps", "total_timesteps", type=Count(), help="The budget of each run, in steps.")
 @click.option("--episodes", "total_episodes", type=Count(), help="The budget of each run, in episodes.")
 @click.option("--seeds", type=Count(), help="How many seeds try each point.  [default: 20]")
 @click.option(
@@ -121,7 +121,7 @@ def main(file: str | None, store: Path | None, out: Path, n_jobs: int, scheduler
     still reported, and the exit status is 1.
 
     \b
-    tdmc sweep --algo q-learning --env FrozenLake-v1 --steps 50000 \\
+    tdmc sweep --algo q-learning --env FrozenLake-v1 --timesteps 50000 \\
         --grid learning_rate=0.03,0.1,0.3 --grid initial_q=0,1 --measure regret
     """
     arguments = _merged(read_sweep_file(file) if file else {}, flags)
@@ -129,7 +129,9 @@ def main(file: str | None, store: Path | None, out: Path, n_jobs: int, scheduler
         if name not in arguments:
             raise click.UsageError(f"Give --{name}, or a TOML file that has the key {name}.")
     if arguments.get("total_timesteps") is None and arguments.get("total_episodes") is None:
-        raise click.UsageError("Give --steps or --episodes, or a TOML file that has total_timesteps or total_episodes.")
+        raise click.UsageError(
+            "Give --timesteps or --episodes, or a TOML file that has total_timesteps or total_episodes."
+        )
     with on_cluster(scheduler):
         store = store or out / "sweep_store"
         result = sweep(**arguments, store=store, n_jobs=n_jobs, progress_bar=options.shows_progress())

@@ -1,5 +1,6 @@
 """The points of a sweep: every combination of some values, or a random sample of them."""
 
+import dataclasses
 import math
 import random
 from collections.abc import Iterable, Mapping
@@ -8,19 +9,33 @@ from typing import Any
 import numpy as np
 
 from gym_tdmc.compiler.fields import checked_number
+from tdmc_agents.exploration import Exploration
+from tdmc_agents.schedules import Linear, VisitCount
 
 MOST_POINTS = 1_000_000
 
 
 def label(value: Any) -> str:
     """A value as it would be typed."""
-    return value if isinstance(value, str) else repr(_plain(value))
+    return value if isinstance(value, str) else _typed(value)
 
 
-def _plain(value: Any) -> Any:
+def _typed(value: Any) -> str:
     if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_typed, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {_typed(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, Exploration):
+        return f"{type(value).__name__}({_typed(value.rate.schedule)})"
+    if isinstance(value, Linear | VisitCount):
+        fields = list(dataclasses.fields(value))
+        while fields and getattr(value, fields[-1].name) == fields[-1].default:
+            fields.pop()
+        numbers = (repr(getattr(value, each.name)).removesuffix(".0") for each in fields)
+        return f"{type(value).__name__}({', '.join(numbers)})"
+    return repr(value)
 
 
 def checked_axes(grid: Mapping[str, Iterable[Any]], fixed: Mapping[str, Any]) -> dict[str, list[Any]]:

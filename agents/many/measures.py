@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.mdp import TabularMDP
 from tdmc_agents.core.settings import one_of
 from tdmc_agents.evaluation import evaluate, follow
@@ -35,11 +36,19 @@ def regret(cohort: Cohort, gamma: float | None = None) -> NDArray[np.float64]:
     return np.where(gap <= TOL, 0.0, gap)
 
 
+def seconds(cohort: Cohort) -> NDArray[np.float64]:
+    """The time that one seed has spent learning on one core, without compiling and measuring."""
+    return np.full(len(cohort.seeds), cohort.seconds)
+
+
 @dataclass(frozen=True)
 class Score:
     """The mean undiscounted return of the greedy policy, on episodes that no seed was trained on."""
 
     n_episodes: int = 100
+
+    def __post_init__(self) -> None:
+        checked_number("n_episodes", self.n_episodes, int, 1)
 
     def __call__(self, cohort: Cohort) -> NDArray[np.float64]:
         seeds = [2**62 + seed for seed in cohort.seeds]
@@ -48,13 +57,34 @@ class Score:
         return np.array([result.mean for result in follow(cohort.greedy_policy, cohort.env, self.n_episodes, seeds)])
 
 
-MEASURES: dict[str, Measure] = {"value": value, "regret": regret, "score": Score()}
+MEASURES: dict[str, Measure] = {"value": value, "regret": regret, "score": Score(), "seconds": seconds}
+
+
+@dataclass(frozen=True)
+class _Checked:
+    name: str
+    measure: Measure
+
+    def __call__(self, cohort: Cohort) -> NDArray[Any]:
+        values = np.array(self.measure(cohort))
+        if values.shape[:1] != (len(cohort.seeds),):
+            raise ValueError(
+                f"The measure {self.name!r} must give a row for each of its cohort's {len(cohort.seeds)} seeds, "
+                f"and gave the shape {values.shape}"
+            )
+        return values
 
 
 def named_measures(given: str | Iterable[str] | Mapping[str, Any]) -> dict[str, Measure]:
-    """Names of built-in measures, or a mapping from names to functions of a cohort."""
-    if isinstance(given, Mapping):
-        return dict(given)
+    """Names of built-in measures, or a mapping from names to those names or to functions of a cohort."""
+    if not isinstance(given, Mapping):
+        given = {
+            name: name for name in (given if isinstance(given, Iterable) and not isinstance(given, str) else [given])
+        }
+    for name in given:
+        if not isinstance(name, str):
+            raise TypeError(f"A measure needs a name, as in {{'my_measure': function}}, and {name!r} has none")
     return {
-        name: MEASURES[one_of("A measure", name, MEASURES)] for name in ([given] if isinstance(given, str) else given)
+        name: _Checked(name, each) if callable(each) else MEASURES[one_of("A measure", each, MEASURES)]
+        for name, each in given.items()
     }

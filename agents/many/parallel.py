@@ -22,6 +22,7 @@ from gym_tdmc.stack import Env
 from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.declaration import algorithm
 from tdmc_agents.core.training import LONG_RUN, stepped_warning
+from tdmc_agents.evaluation import copy_of
 from tdmc_agents.many.cohort import Cohort, Design
 from tdmc_agents.many.solo import Solo
 from tdmc_agents.many.stack import Stack, compiles, stacks
@@ -65,9 +66,15 @@ def design_of(
         raise TypeError("env_kwargs go with an environment's id")
     if not isinstance(env, str | gym.Env) and not callable(env):
         raise TypeError(f"Expected an environment, its id or a function that makes one, not {env!r}")
-    example = gym.make(env, **env_kwargs or {}) if isinstance(env, str) else env if isinstance(env, gym.Env) else env()
-    # A worker process may not have the id in its registry, so it gets the spec.
-    design = Design(algorithm(algo), example.spec if isinstance(env, str) else env, dict(settings))
+    source: Any = env
+    if isinstance(env, str):
+        example = gym.make(env, **env_kwargs or {})
+        source = example.spec  # a worker process may not have the id in its registry
+    elif isinstance(env, gym.Env):
+        example = source = copy_of(env)  # what the user does to theirs afterwards must not change the results
+    elif not isinstance(example := env(), gym.Env) or example is env():
+        raise TypeError(f"{env!r} must make a new Gymnasium environment on each call, and it gave {example!r}")
+    design = Design(algorithm(algo), source, dict(settings))
     design.algo.check_keywords(design.settings)
     return design, example
 
@@ -103,17 +110,23 @@ def n_workers(n_jobs: int) -> int:
     return max(joblib.effective_n_jobs(n_jobs), 1)
 
 
-def as_finished(jobs: Sequence[Task[T]], n_jobs: int, threads: bool) -> Generator[tuple[int, T], None, None]:
+def as_finished(
+    jobs: Sequence[Task[T]], n_jobs: int, threads: bool, batch: int = 1
+) -> Generator[tuple[int, T], None, None]:
     """The index and the result of each job, as it ends. Close the generator to stop the rest.
 
     `threads` is only a preference, so that a backend chosen with `joblib.parallel_config` comes first.
+    A worker takes `batch` jobs at a time.
     """
     import joblib
 
     call = uuid.uuid4().hex
     cancelled = _cancellations[call] = threading.Event()
     parallel = joblib.Parallel(
-        n_jobs, prefer="threads" if threads or len(jobs) < 2 else None, return_as="generator_unordered", batch_size=1
+        n_jobs,
+        prefer="threads" if threads or len(jobs) < 2 else None,
+        return_as="generator_unordered",
+        batch_size=batch,
     )
     try:
         yield from parallel(joblib.delayed(_run)(job, index, call) for index, job in enumerate(jobs))

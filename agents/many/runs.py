@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import itertools
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
@@ -14,17 +15,21 @@ from numpy.typing import NDArray
 
 from gym_tdmc.compiler.batch import bytes_per_copy
 from gym_tdmc.limits import check_size
+from gym_tdmc.mdp import TabularMDP
 from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.budget import Budget
+from tdmc_agents.core.logger import run_folder
 from tdmc_agents.core.settings import one_of
+from tdmc_agents.many.aggregate import write_aggregate
 from tdmc_agents.many.cohort import Cohort, Design, Measure, checkpoints
-from tdmc_agents.many.measures import MEASURES, named_measures
+from tdmc_agents.many.measures import MEASURES, named_measures, regret, seconds, value
 from tdmc_agents.many.parallel import checked_seeds, design_of, over_seeds, progress_over
+from tdmc_agents.many.statistics import STATISTICS, estimate
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Measures = str | Iterable[str] | Mapping[str, Measure]
+Measures = str | Iterable[str] | Mapping[str, Measure | str]
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ def _train(
     finals = {
         "timesteps": cohort.table("num_timesteps").copy(),
         "episodes": cohort.table("num_episodes").copy(),
-        "seconds": np.full(len(cohort.seeds), cohort.seconds),
+        "seconds": seconds(cohort),
         **{name: np.array(measure(cohort)) for name, measure in final.items()},
     }
     return _Block(cohort.ledger.curves() | tracked, finals, cohort.pack() if keep else None)
@@ -127,6 +132,21 @@ class Runs(Sequence[Any]):
         x = np.append(0, self._points) if values.shape[1] > len(self._points) else self._points
         return Curves(name, "steps" if self.budget.episodes is None else "episodes", x, values)
 
+    def mean_steps(self) -> NDArray[np.float64]:
+        """The steps taken by each point, on average over the seeds. With a budget in steps, those are the points."""
+        if self.budget.episodes is None:
+            return self._points.astype(np.float64)
+        episodes = np.diff(self._curves["episodes"], axis=1, prepend=0)
+        return np.nancumsum(episodes * self._curves["length"], axis=1).mean(axis=0)
+
+    def summary(self, *measures: str, confidence: float = 0.95) -> pd.DataFrame:
+        """The mean, median and interquartile mean, with intervals, of some final measures or of all taken so far."""
+        import pandas as pd
+
+        names = measures or [name for name, values in self._finals.items() if values.ndim == 1]
+        index = pd.MultiIndex.from_product([names, list(STATISTICS)], names=["measure", "statistic"])
+        return pd.DataFrame([estimate(self.final(name), statistic, confidence) for name, statistic in index], index)
+
     def to_frame(self) -> pd.DataFrame:
         """One row for each seed, with every final measure taken so far."""
         import pandas as pd
@@ -162,19 +182,25 @@ def train_many(
     final: Measures = (),
     env_kwargs: Mapping[str, Any] | None = None,
     progress_bar: bool = False,
+    tensorboard_log: str | os.PathLike[str] | None = None,
+    tb_log_name: str | None = None,
+    verbose: int = 0,
     **settings: Any,
 ) -> Runs:
     """Train one agent for each seed. Each is bit for bit the agent that its seed gives alone.
 
     Args:
         algo: An agent class or its name, "dqn" included.
-        env: An id, an environment to copy, or a function that makes one.
+        env: An id, an environment to copy, or a function that makes the same environment anew on each call.
         seeds: The seeds, or how many.
         keep: "agents", or "summary" for only the curves and measures, in memory that grows with neither the steps
             nor the tables.
         points: How many points each curve has, or the counts of steps or episodes at which they are.
-        track: Measures to take at each point: "value", "regret", "score", or a dict of functions of a `Cohort`.
+        track: Measures to take at each point: "value", "regret", "score", "seconds", or a dict of functions of a
+            `Cohort`.
         final: Measures to take at the end.
+        tensorboard_log: A folder in which all the seeds together make one run.
+        verbose: Whether to print `Runs.summary` at the end.
         settings: The agent's keywords.
     """
     budget, listed = Budget.of(total_timesteps, total_episodes), checked_seeds(seeds)
@@ -184,11 +210,20 @@ def train_many(
     if keeps and issubclass(design.algo, Agent):
         each = bytes_per_copy(design.make_agent(0, example), in_use=True)
         check_size(each * len(listed), f'Keeping {len(listed):,} agents, as keep="summary" would not,')
-    work = functools.partial(
-        _train, budget=budget, points=edges, track=named_measures(track), final=named_measures(final), keep=keeps
+    tracked, finals = named_measures(track), named_measures(final)
+    if any(measure in (value, regret) for measure in finals.values()):
+        TabularMDP.from_env(example)  # with no model, fail before training
+    folder = (
+        None if tensorboard_log is None else run_folder(os.fspath(tensorboard_log), tb_log_name or design.algo.__name__)
     )
+    work = functools.partial(_train, budget=budget, points=edges, track=tracked, final=finals, keep=keeps)
     with progress_over(len(listed), progress_bar) as progress:
         blocks = over_seeds(work, design, example, listed, budget.expected_steps, n_jobs, progress=progress)
     runs = Runs(design, listed, budget, edges, blocks)
     budget.report_cap(budget.last_episode - int(runs.final("episodes").min()))
+    if folder is not None:
+        write_aggregate(runs, folder)
+    if verbose:
+        print(f"{runs.name}, {len(runs):,} seeds, with 95% intervals:")
+        print(runs.summary().to_string(float_format="{:.6g}".format))
     return runs

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.making import is_csv, make_env
+from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.stack import Env
 from tdmc_agents.many import parallel
 from tdmc_agents.many.cohort import Design
@@ -20,6 +21,7 @@ from tdmc_agents.many.grid import label
 from tdmc_agents.many.stack import stacks
 from tdmc_agents.many.store import Store, describe, describe_algo, describe_env
 
+STEPS_A_BATCH = 2_000_000
 MOST_JOBS_FOR_THREADS = 500
 """Setting up a job holds Python's lock. Beyond this many, that costs more than starting processes does."""
 
@@ -70,6 +72,8 @@ class Search:
     def _world(self, arguments: Mapping[str, Any]) -> _World:
         if (key := label(sorted(arguments.items()))) not in self.worlds:
             env = make_env(self.env, **arguments)
+            if self.trial.gamma is not None:
+                TabularMDP.from_env(env)  # with no model, fail before training
             # A worker may have neither the file nor the id, so it gets the environment or its spec.
             design = Design(self.algo, env if is_csv(self.env) else env.spec)
             facts = describe_env(self.env, arguments, env) if self.store else {}
@@ -92,7 +96,7 @@ class Search:
         """The results, with a row for each seed and a column for each point, and why some points failed."""
         results: list[dict[int, float]] = [{} for _ in points]
         descriptions, failures, jobs, owners = {}, {}, [], []
-        multiple = -(-parallel.n_workers(self.n_jobs) // len(points))
+        workers = parallel.n_workers(self.n_jobs)
         for index, point in enumerate(points):
             try:
                 if self.store:
@@ -101,17 +105,21 @@ class Search:
                     results[index] = self.store.find(descriptions[index])
                 missing = [seed for seed in seeds if seed not in results[index]]
                 self.n_reused += len(seeds) - len(missing)
-                own = self._jobs(point, missing, multiple) if missing else []
+                own = self._jobs(point, missing, -(-workers // len(points))) if missing else []
             except Exception as error:
                 failures[index] = _reason(error)
             else:
                 jobs += own
                 owners += [index] * len(own)
 
-        threads = len(jobs) <= MOST_JOBS_FOR_THREADS and all(job.env is not None for job in jobs)
+        # Tiny jobs travel together, and share one copy of their environment and its model.
+        steps = max((len(job.seeds) for job in jobs), default=1) * max(self.trial.budget.expected_steps, 1)
+        stacked = all(job.env is not None for job in jobs)
+        batch = max(min(STEPS_A_BATCH // steps, len(jobs) // (8 * workers), 64), 1) if stacked else 1
+        threads, attempts = stacked and len(jobs) <= MOST_JOBS_FOR_THREADS, [_Attempt(job) for job in jobs]
         with (
             parallel.progress_over(sum(len(job.seeds) for job in jobs), self.progress_bar and bool(jobs)) as progress,
-            contextlib.closing(parallel.as_finished([_Attempt(job) for job in jobs], self.n_jobs, threads)) as finished,
+            contextlib.closing(parallel.as_finished(attempts, self.n_jobs, threads, batch)) as finished,
         ):
             for number, outcome in finished:
                 index, block = owners[number], jobs[number].seeds

@@ -13,35 +13,53 @@ from numpy.typing import NDArray
 from gym_tdmc.stack import Env
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.callback import Callback
-from tdmc_agents.core.episodes import COLUMNS
+from tdmc_agents.core.episodes import COLUMNS, Episodes
 from tdmc_agents.core.learner import NEVER
 from tdmc_agents.evaluation import copy_of
 from tdmc_agents.many.cohort import Cohort, Design, Measure, stacked
 from tdmc_agents.many.ledger import Ledger
 
+MOST_STEPS_A_CHUNK = 100_000
+"""How often a run looks up to see if it is cancelled, and to hand over its episodes."""
+
 
 class _Sampler(Callback):
-    """Takes the measures at each point, and keeps the clock."""
+    """Takes the measures at each point, fills the ledger, and keeps the clock."""
 
     every_step = False
     may_change_run = False
 
-    def __init__(self, solo: Solo, points: NDArray[np.int64], by_steps: bool, track: Mapping[str, Measure]) -> None:
-        self.solo, self.points, self.by_steps, self.track = solo, points.tolist(), by_steps, track
+    def __init__(
+        self, solo: Solo, points: NDArray[np.int64], by_steps: bool, track: Mapping[str, Measure], keep_episodes: bool
+    ) -> None:
+        self.solo, self.points, self.by_steps, self.track = solo, points, by_steps, track
+        self.keep_episodes, self.n_entered = keep_episodes, 0
         self.samples: list[dict[str, Any]] = []
         self.started: float | None = None
 
+    @property
+    def done(self) -> int:
+        return self.model.num_timesteps if self.by_steps else self.episodes_done
+
     def plan_next(self) -> None:
-        done = self.model.num_timesteps if self.by_steps else self.episodes_done
-        point = next((point for point in self.points if point > done), NEVER)
-        self.next_step, self.next_episode = (point, NEVER) if self.by_steps else (NEVER, point)
+        passed = np.searchsorted(self.points, self.done, side="right")
+        point = int(self.points[passed]) if self.track and passed < len(self.points) else NEVER
+        # The clock starts after the first step, by when everything is compiled.
+        latest = self.model.num_timesteps + (MOST_STEPS_A_CHUNK if self.samples else 1)
+        self.next_step, self.next_episode = (min(point, latest), NEVER) if self.by_steps else (latest, point)
 
     def sample(self, until: int) -> None:
-        self.solo.seconds += 0 if self.started is None else time.perf_counter() - self.started
+        solo, episodes = self.solo, self.model.episodes
+        solo.seconds += 0 if self.started is None else time.perf_counter() - self.started
+        new = (getattr(episodes, name)[None, self.n_entered :] for name in COLUMNS)
+        solo.ledger.add(np.array([len(episodes) - self.n_entered]), *new)
+        if self.keep_episodes:
+            self.n_entered = len(episodes)
+        else:
+            self.model.episodes = Episodes()
         if len(self.samples) <= until:
-            sample = {name: np.array(measure(self.solo)) for name, measure in self.track.items()}
+            sample = {name: np.array(measure(solo)) for name, measure in self.track.items()}
             self.samples += [sample] * (until + 1 - len(self.samples))
-        self.started = time.perf_counter()
 
     def on_start(self) -> None:
         self.sample(0)
@@ -49,11 +67,8 @@ class _Sampler(Callback):
     def on_due(self) -> None:
         if self.solo.cancelled is not None and self.solo.cancelled.is_set():
             raise KeyboardInterrupt
-        done = self.model.num_timesteps if self.by_steps else self.episodes_done
-        self.sample(int(np.searchsorted(self.points[:-1], done, side="right")))
-
-    def on_end(self) -> None:
-        self.sample(len(self.points))
+        self.sample(int(np.searchsorted(self.points[:-1], self.done, side="right")))
+        self.started = time.perf_counter()
 
 
 class Solo(Cohort):
@@ -80,13 +95,13 @@ class Solo(Cohort):
         self, budget: Budget, points: NDArray[np.int64], track: Mapping[str, Measure], keep_episodes: bool = False
     ) -> dict[str, NDArray[Any]]:
         model, by_steps, self.seconds = self.model, budget.episodes is None, 0.0
-        sampler = _Sampler(self, points, by_steps, track)
+        self.ledger = Ledger(1, points, by_steps, keep_episodes)
+        sampler = _Sampler(self, points, by_steps, track, keep_episodes)
         # Warnings are given once, for all the seeds.
         vars(model).update(_make_learner=self.make_learner, _warns=False)
         model.learn(budget.steps, sampler, total_episodes=budget.episodes)
         del model._make_learner, model._warns
-        self.ledger = Ledger(1, points, by_steps, keep_episodes)
-        self.ledger.add(np.array([len(model.episodes)]), *(getattr(model.episodes, name)[None] for name in COLUMNS))
+        sampler.sample(len(points))
         return stacked(sampler.samples)
 
     def set_env(self, env: Env) -> None:

@@ -1,5 +1,6 @@
 """What many seeds show: a typical value with its interval, and how often one agent beats another."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from tdmc_agents.core.settings import one_of
 
 STATISTICS = {"mean": "mean", "median": "median", "iqm": "interquartile mean"}
 RESAMPLES = 2000
+CELLS = 2**20
+"""How many weights are held at once."""
 
 
 class Estimate(NamedTuple):
@@ -20,39 +23,39 @@ class Estimate(NamedTuple):
     high: Any
 
     def __format__(self, spec: str) -> str:
+        if np.isnan(self.low):
+            return f"{self.value:{spec}}"
         return f"{self.value:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
 
 
-def _weights(n: int, resamples: int, rng: np.random.Generator) -> NDArray[np.float64]:
-    """How often each of n seeds is in each resample. Row 0 is the sample itself."""
-    rows = [np.ones(n), *(np.bincount(rng.integers(n, size=n), minlength=n) for _ in range(resamples))]
-    return np.array(rows, np.float64)
+def _weights(n: int, resamples: int, rng: np.random.Generator) -> Iterator[NDArray[np.int64]]:
+    """How often each of n seeds is in each resample, some resamples at a time. The first is the sample itself."""
+    yield np.ones((1, n), np.int64)
+    most = max(CELLS // n, 1)
+    for first in range(0, resamples, most):
+        rows = min(most, resamples - first)
+        drawn = rng.integers(n, size=(rows, n)) + n * np.arange(rows)[:, None]
+        yield np.bincount(drawn.ravel(), minlength=rows * n).reshape(rows, n)
 
 
-def _weighted(column: NDArray[np.float64], weights: NDArray[np.float64], statistic: str) -> NDArray[np.float64]:
-    n = len(column)
-    if statistic == "mean":
-        finite = np.isfinite(column)
-        total = weights @ np.where(finite, column, 0)
-        for infinity in np.unique(column[~finite]):
-            total = total + np.where(weights @ (column == infinity) > 0, infinity, 0)
-        return total / n
-    order = np.argsort(column)
-    ranks = np.cumsum(weights[:, order], axis=1)
-    if statistic == "median":
-        return sum(column[order][(ranks <= middle).sum(axis=1)] for middle in ((n - 1) // 2, n // 2)) / 2  # type: ignore[return-value]
-    shares = np.diff(np.clip(ranks, n // 4, n - n // 4), axis=1, prepend=n // 4)
-    return _weighted(column[order], shares, "mean") * n / (n - 2 * (n // 4))
+def _trimmed_means(ordered: NDArray[np.float64], weights: NDArray[np.int64], cut: int) -> NDArray[np.float64]:
+    """For each resample and each sorted column, the mean without the `cut` lowest and the `cut` highest."""
+    n, finite = len(ordered), np.isfinite(ordered)
+    kept = np.diff(np.clip(weights.cumsum(axis=1), cut, n - cut), axis=1, prepend=cut).astype(np.float64)
+    totals = kept @ np.where(finite, ordered, 0)
+    for infinity in np.unique(ordered[np.isinf(ordered)]):
+        totals += np.where(kept @ (ordered == infinity) > 0, infinity, 0)
+    return totals / (n - 2 * cut)
 
 
 def _tail(confidence: float) -> float:
     return (1 - checked_number("confidence", confidence, float, 0, 1)) / 2
 
 
-def _interval(samples: NDArray[np.float64], confidence: float) -> tuple[float, float, float]:
+def _interval(samples: NDArray[np.float64], confidence: float) -> NDArray[np.float64]:
     tail = _tail(confidence)
-    low, high = np.quantile(samples[1:], [tail, 1 - tail], method="inverted_cdf")
-    return samples[0], low, high
+    low, high = np.quantile(samples[1:], [tail, 1 - tail], axis=0, method="inverted_cdf")
+    return np.array([samples[0], low, high])
 
 
 def estimate(
@@ -67,16 +70,15 @@ def estimate(
     array = np.asarray(values, np.float64)
     if array.ndim == 0 or len(array) == 0:
         raise ValueError("An estimate needs a value for at least one seed")
-    weights = _weights(len(array), resamples, np.random.default_rng(0))
-    columns = array.reshape(len(array), -1).T
-    results = np.full((len(columns), 3), np.nan)
+    n, resamples = len(array), checked_number("resamples", resamples, int, 1)
+    ordered, cut = np.sort(array.reshape(n, -1), axis=0), {"mean": 0, "median": (n - 1) // 2, "iqm": n // 4}[statistic]
     with np.errstate(invalid="ignore"):
-        for i in np.flatnonzero(~np.isnan(columns).any(axis=1)):
-            same = (columns[i] == columns[i, 0]).all()
-            results[i] = columns[i, 0] if same else _interval(_weighted(columns[i], weights, statistic), confidence)
-    if len(array) == 1:
-        results[:, 1:] = np.nan
-    return Estimate(*(result.reshape(array.shape[1:])[()] for result in results.T))
+        samples = [_trimmed_means(ordered, each, cut) for each in _weights(n, resamples, np.random.default_rng(0))]
+        results = _interval(np.concatenate(samples), confidence)
+    results = np.where((ordered[0] == ordered[-1]) | np.isnan(ordered[-1]), ordered[-1], results)
+    if n == 1:
+        results[1:] = np.nan
+    return Estimate(*(result.reshape(array.shape[1:])[()] for result in results))
 
 
 def share(successes: ArrayLike, confidence: float = 0.95) -> Estimate:
@@ -100,8 +102,16 @@ def probability_of_improvement(a: ArrayLike, b: ArrayLike, confidence: float = 0
     ours, theirs = np.asarray(a, np.float64), np.sort(np.asarray(b, np.float64))
     if any(scores.ndim != 1 or not len(scores) or np.isnan(scores).any() for scores in (ours, theirs)):
         raise ValueError("Each side needs one score for each seed, and none may be NaN")
-    rng = np.random.default_rng(0)
-    our_weights = _weights(len(ours), RESAMPLES, rng)
-    below = np.pad(np.cumsum(_weights(len(theirs), RESAMPLES, rng), axis=1), ((0, 0), (1, 0)))
-    beaten = (below[:, np.searchsorted(theirs, ours, "left")] + below[:, np.searchsorted(theirs, ours, "right")]) / 2
-    return Estimate(*_interval((our_weights * beaten).sum(axis=1) / (len(ours) * len(theirs)), confidence))
+    lower, upper = (np.searchsorted(theirs, np.sort(ours), side) for side in ("left", "right"))
+    rng, wins = np.random.default_rng(0), []
+    for resample in range(RESAMPLES + 1):
+        our_weights, their_weights = (
+            np.bincount(rng.integers(n, size=n), minlength=n) if resample else np.ones(n)
+            for n in (len(ours), len(theirs))
+        )
+        below = np.append(0, their_weights.cumsum())
+        wins.append(our_weights @ (below[lower] + below[upper]) / 2)
+    chances = _interval(np.array(wins) / (len(ours) * len(theirs)), confidence)
+    if min(len(ours), len(theirs)) == 1:
+        chances[1:] = np.nan
+    return Estimate(*chances)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from gym_tdmc.text import plot_text
 from tdmc_agents.many.grid import label
 from tdmc_agents.many.sweep import Sweep
-from tdmc_agents.plots.style import COLOURS, styled
+from tdmc_agents.plots.style import COLOURS, Plot, styled
 
 COLUMNS, MOST_TICKS = 3, 12
 
@@ -42,14 +42,15 @@ def plot_sensitivity(sweep: Sweep, title: str = "") -> Figure:
     if not names:
         raise ValueError("This sweep varied nothing, so it has no sensitivity to show")
     columns, rows = min(len(names), COLUMNS), -(-len(names) // COLUMNS)
-    figure = Figure(figsize=(max(3.8 * columns, 7), 3.4 * rows + 0.8))
+    figure = Plot(figsize=(max(3.8 * columns, 7), 3.4 * rows + 0.8))
     axes = figure.subplots(rows, columns, sharey=True, squeeze=False)
     for ax, name in zip(axes.flat, names, strict=False):
         _draw_setting(ax, sweep, name)
     for ax in axes.flat[len(names) :]:
         ax.remove()
     for ax in axes[:, 0]:
-        ax.set_ylabel(textwrap.fill(str(sweep.criterion), 30))
+        ax.set_ylabel(textwrap.fill(str(sweep.criterion).capitalize(), 30))
+    figure.align_xlabels()
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.suptitle(
         plot_text(f"{title}{': ' * bool(title)}{len(sweep.points):,} points, {len(sweep.seeds):,} seeds each")

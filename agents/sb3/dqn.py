@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import inspect
-import io
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import gymnasium as gym
 import numpy as np
 import stable_baselines3 as sb3
 import torch
 from numpy.typing import NDArray
+from stable_baselines3.common.logger import Logger
 
 from gym_tdmc.spaces import Indexer
 from gym_tdmc.stack import as_env
@@ -20,6 +23,18 @@ from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.core.reporting import ProgressBar, TrainingLog
 from tdmc_agents.core.settings import suggestion
 from tdmc_agents.sb3.bridge import write_hyperparameters
+from tdmc_agents.sb3.isolation import Isolation
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _isolated(method: F) -> F:
+    @functools.wraps(method)
+    def call(self: DQN, *args: Any, **kwargs: Any) -> Any:
+        with self._isolation.entered(self.torch_threads):
+            return method(self, *args, **kwargs)
+
+    return cast(F, call)
 
 
 def _needs_digits(space: gym.Space[Any]) -> bool:
@@ -29,6 +44,12 @@ def _needs_digits(space: gym.Space[Any]) -> bool:
 
 def _digits(indexer: Indexer, obs: Any) -> NDArray[np.int64]:
     return np.stack(np.unravel_index(indexer.indices(obs), indexer.shape), axis=-1)
+
+
+def _columns(buffer: Any) -> list[str]:
+    """The arrays of a replay buffer that have a row for each transition."""
+    names = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+    return [name for name in names if isinstance(getattr(buffer, name, None), np.ndarray)]
 
 
 class _Digits(gym.ObservationWrapper[Any, Any, Any]):
@@ -52,12 +73,14 @@ class _Bookkeeper(Callback):
             if "episode" in info:
                 ended = not info["TimeLimit.truncated"]
                 self.model.episodes.extend([info["episode"]["r"]], [info["episode"]["l"]], [ended])
-        return len(self.model.episodes) < self.model.budget.last_episode
+                self.model.num_episodes += 1
+        return self.model.num_episodes < self.model.budget.last_episode
 
 
 class DQN(sb3.DQN):
     """The real DQN with an MLP. It takes the environment first, and adds `total_episodes`, `episodes` and `q_table`.
 
+    It has random streams of its own, so its result is that of SB3's DQN alone in a process with one PyTorch thread.
     Its files are SB3's, which hold pickles: load only your own.
     """
 
@@ -70,13 +93,16 @@ class DQN(sb3.DQN):
     """The settings, with their defaults."""
     last_backend = "stepped"
     budget = Budget(0)
+    num_episodes = 0
+    torch_threads = 1
+    """More can change how sums are rounded, and so the result. Many seeds make better use of the cores."""
     plain_env: Any = None
     _indexer: Indexer | None = None
 
     def __init__(self, env: Any = None, policy: Any = "MlpPolicy", **settings: Any) -> None:
         self.check_keywords(settings)
         self.settings = {k: v for k, v in settings.items() if k not in ("tensorboard_log", "_init_setup_model")}
-        self.episodes = Episodes()
+        self.episodes, self._isolation = Episodes(), Isolation()
         env = as_env(env)
         if isinstance(env, gym.Env):
             self.plain_env, self.plain_space = env, env.observation_space
@@ -88,6 +114,10 @@ class DQN(sb3.DQN):
         for key in given.keys() - cls.keywords.keys():
             raise TypeError(f"DQN has no setting {key!r}. {suggestion(key, cls.keywords)}")
 
+    _setup_model = _isolated(sb3.DQN._setup_model)
+    set_random_seed = _isolated(sb3.DQN.set_random_seed)
+    train = _isolated(sb3.DQN.train)
+
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> Any:
         needed = isinstance(env, gym.Env) and _needs_digits(env.observation_space)
@@ -98,11 +128,22 @@ class DQN(sb3.DQN):
         self.plain_env = env
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "plain_env", "_learning"]
+        return [*super()._excluded_save_params(), "plain_env", "_isolation"]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        self.save(file := io.BytesIO())
-        return _from_bytes, (file.getvalue(), self.plain_env)
+    def __getstate__(self) -> dict[str, Any]:
+        """All that learning needs to go on in another process, without the empty part of the replay buffer."""
+        buffer: Any = copy.copy(self.replay_buffer)
+        for name in _columns(buffer):
+            setattr(buffer, name, getattr(buffer, name)[: buffer.size() + 1])
+        return vars(self) | {"replay_buffer": buffer, "_logger": Logger(None, []), "_custom_logger": False}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        buffer = state["replay_buffer"]
+        for name in _columns(buffer):
+            used = getattr(buffer, name)
+            setattr(buffer, name, np.zeros((buffer.buffer_size, *used.shape[1:]), used.dtype))
+            getattr(buffer, name)[: len(used)] = used
 
     @classmethod
     def load(cls, path: Any, env: Any = None, *args: Any, **kwargs: Any) -> Self:
@@ -112,9 +153,10 @@ class DQN(sb3.DQN):
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         if self.budget.episodes:
-            num_timesteps, total_timesteps = len(self.episodes), self.budget.episodes
+            num_timesteps, total_timesteps = self.num_episodes, self.budget.episodes
         super()._update_current_progress_remaining(num_timesteps, total_timesteps)
 
+    @_isolated
     def learn(  # type: ignore[override]
         self,
         total_timesteps: int | None = None,
@@ -127,9 +169,9 @@ class DQN(sb3.DQN):
         total_episodes: int | None = None,
     ) -> Self:
         """As a tabular agent's `learn`."""
-        done = (0, 0) if reset_num_timesteps else (self.num_timesteps, len(self.episodes))
+        done = (0, 0) if reset_num_timesteps else (self.num_timesteps, self.num_episodes)
         self.budget = Budget.of(total_timesteps, total_episodes, *done)
-        self.episodes = Episodes() if reset_num_timesteps else self.episodes
+        self.episodes, self.num_episodes = Episodes() if reset_num_timesteps else self.episodes, done[1]
         given = callback if isinstance(callback, list) else [callback] * (callback is not None)
         given = [c if hasattr(c, "init_callback") else sb3.common.callbacks.ConvertCallback(c) for c in given]
         callbacks = [_Bookkeeper(), *given, *[TrainingLog()] * (log_interval is None), *[ProgressBar()] * progress_bar]
@@ -143,8 +185,9 @@ class DQN(sb3.DQN):
 
     def resume(self, **learn_arguments: Any) -> Self:
         """Spend what is left of the last budget. After `load` the replay buffer starts empty."""
-        return self.learn(**self.budget.left(self.num_timesteps, len(self.episodes)), **learn_arguments)
+        return self.learn(**self.budget.left(self.num_timesteps, self.num_episodes), **learn_arguments)
 
+    @_isolated
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> Any:
@@ -153,10 +196,7 @@ class DQN(sb3.DQN):
         return super().predict(observation, state, episode_start, deterministic)
 
     @property
-    def num_episodes(self) -> int:
-        return len(self.episodes)
-
-    @property
+    @_isolated
     def q_table(self) -> NDArray[np.float64]:
         """The network's values in every state of a finite space."""
         indexer = Indexer(self.observation_space)
@@ -181,7 +221,3 @@ class DQN(sb3.DQN):
         if replays >= self.batch_size and self.replay_buffer is not None and self.replay_buffer.size():
             self.train(replays // self.batch_size, self.batch_size)
         return self
-
-
-def _from_bytes(data: bytes, env: Any) -> DQN:
-    return DQN.load(io.BytesIO(data), env)

@@ -1,0 +1,184 @@
+"""`compare`, and `Comparison`, which is what it returns."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.making import GRID_ARGUMENTS, make_env
+from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.models import NoModelError
+from gym_tdmc.stack import Env
+from tdmc_agents.core.agent import Agent
+from tdmc_agents.core.budget import Budget
+from tdmc_agents.core.declaration import algorithm
+from tdmc_agents.core.settings import one_of
+from tdmc_agents.many.cohort import Measure
+from tdmc_agents.many.measures import Score, regret, seconds
+from tdmc_agents.many.parallel import checked_seeds
+from tdmc_agents.many.runs import Runs, train_many
+from tdmc_agents.many.statistics import STATISTICS, Estimate, estimate, probability_of_improvement
+from tdmc_agents.presets import Preset, find_preset
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+CURVES = ("regret", "score", "return")
+POINTS, CURVE_EPISODES = 25, 10
+
+
+@dataclass
+class Comparison:
+    """Each agent's `Runs`, and the preset that they ran with, after every override."""
+
+    runs: dict[str, Runs]
+    presets: dict[str, Preset]
+    curve: str
+    """The name of the curve to draw, in each of `runs`."""
+    gamma: float | None
+    """The discount of the regret, or None if the environment has no model."""
+
+    def _estimates(self, name: str) -> dict[str, Estimate]:
+        runs = self.runs[name]
+        score = runs.final("score")
+        figures = {"seeds": Estimate(len(runs), np.nan, np.nan), "steps": estimate(runs.final("timesteps"))}
+        figures["seconds a seed"] = Estimate(np.median(runs.final("seconds")), np.nan, np.nan)
+        figures |= {f"{words} score": estimate(score, statistic) for statistic, words in STATISTICS.items()}
+        if self.gamma is not None:
+            figures[f"mean regret, gamma {self.gamma:g}"] = estimate(runs.final("regret"))
+        for other, theirs in self.runs.items():
+            if other != name:
+                figures[f"P(beats {other})"] = probability_of_improvement(score, theirs.final("score"))
+        return figures
+
+    @functools.cached_property
+    def _figures(self) -> dict[str, dict[str, Estimate]]:
+        return {name: self._estimates(name) for name in self.runs}
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each agent and figure: its value, and the ends of its 95% interval."""
+        import pandas as pd
+
+        rows = [(name, key, *each) for name, figures in self._figures.items() for key, each in figures.items()]
+        return pd.DataFrame(rows, columns=["algo", "figure", *Estimate._fields])
+
+    def __str__(self) -> str:
+        """A table with a column for each agent."""
+        import pandas as pd
+
+        cells = {
+            name: {
+                key: f"{each.value:,.0f}" if key in ("seeds", "steps") else f"{each:.4g}"
+                for key, each in column.items()
+            }
+            for name, column in self._figures.items()
+        }
+        shared = [key for key in next(iter(cells.values())) if not key.startswith("P(")]
+        chances = [f"P(beats {name})" for name in cells if len(cells) > 1]
+        return pd.DataFrame(cells, index=shared + chances).to_string(na_rep="-")
+
+
+def _own_settings(algos: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Shares out `name` and `algo.name`. A network's rates are on another scale, so it shares only gamma."""
+    own: dict[str, dict[str, Any]] = {name: {} for name in algos}
+    for key in sorted(settings, key=lambda key: "." in key):
+        owner, _, setting = key.rpartition(".")
+        if owner:
+            spelled = {name.replace("_", "-"): name for name in algos}
+            takers = [spelled[one_of(f"The agent in {key!r}", owner.replace("_", "-"), spelled)]]
+        else:
+            tabular = [name for name, algo in algos.items() if issubclass(algo, Agent) or setting == "gamma"]
+            takers = [name for name in tabular if setting in algos[name].keywords] or tabular or list(algos)
+        for name in takers:
+            algos[name].check_keywords({setting: None})
+            own[name][setting] = settings[key]
+    return own
+
+
+def _has_model(env: Env) -> bool:
+    try:
+        TabularMDP.from_env(env)
+    except NoModelError:
+        return False
+    return True
+
+
+def compare(
+    algos: Iterable[Any],
+    env: str | os.PathLike[str],
+    seeds: int | Iterable[int] = 100,
+    total_timesteps: int | None = None,
+    *,
+    total_episodes: int | None = None,
+    dqn_seeds: int = 3,
+    presets: bool = True,
+    settings: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    curve: str | None = None,
+    score_episodes: int = 100,
+    n_jobs: int = -1,
+    progress_bar: bool = False,
+) -> Comparison:
+    """Train each agent on many seeds, with its tuned preset, and score its greedy policy.
+
+    Args:
+        env: An id or a CSV file. DQN sees it without the grid that tabular agents need.
+        total_timesteps, total_episodes: Every agent's budget. By default the tabular agents share the largest of
+            their presets' budgets, and DQN has its own.
+        dqn_seeds: DQN trains on only the first so many seeds.
+        settings: `name` goes to each tabular agent that has it, "gamma" to DQN too, and `algo.name` to one agent.
+        curve: What to follow through training: "regret" where there is a model, else "score"; or "return".
+    """
+    if not isinstance(env, str | os.PathLike):
+        raise TypeError(f"Each agent may need its own grid, so give an id or a CSV file, and not {env!r}")
+    env, listed, n_dqn = os.fspath(env), checked_seeds(seeds), checked_number("dqn_seeds", dqn_seeds, int, 1)
+    given = [algorithm(algo) for algo in ([algos] if isinstance(algos, str) else algos)]
+    if not given or len(classes := {algo.name: algo for algo in given}) < len(given):
+        raise ValueError(f"Give one or more agents, each with a name of its own, not {[algo.name for algo in given]}")
+    own, chosen = _own_settings(classes, settings or {}), {}
+    for name, algo in classes.items():
+        arguments = {k: v for k, v in (env_args or {}).items() if issubclass(algo, Agent) or k not in GRID_ARGUMENTS}
+        preset = (find_preset(name, env) if presets else None) or Preset()
+        chosen[name] = preset.updated(arguments, own[name], total_timesteps, total_episodes)
+
+    # Everything is made once before anything trains, so that a mistake in the last agent wastes no time.
+    envs = {name: make_env(env, **preset.env_args) for name, preset in chosen.items()}
+    gammas = [classes[name](envs[name], **chosen[name].settings).gamma for name in classes]
+    if any(not any(preset.budget.values()) for preset in chosen.values()):
+        raise ValueError(f"No preset gives a budget on {env}, so give one in timesteps or in episodes")
+    tabular = [name for name, algo in classes.items() if issubclass(algo, Agent)]
+    budgets = sorted((chosen[name].budget for name in tabular), key=lambda budget: Budget.of(**budget).expected_steps)
+    chosen |= {name: chosen[name].updated(**budgets[-1]) for name in tabular}
+
+    gamma = max(gammas) if all(map(_has_model, envs.values())) else None
+    curve = one_of("curve", curve or ("score" if gamma is None else "regret"), CURVES)
+    if curve == "regret" and gamma is None:
+        raise NoModelError(f"Regret needs a model, and {env} has none. Follow the score or the return.")
+    final: dict[str, Measure] = {"score": Score(score_episodes)}
+    final |= {} if gamma is None else {"regret": functools.partial(regret, gamma=gamma)}
+    track: dict[str, Measure] = {"seconds": seconds}
+    if curve != "return":
+        track[curve] = Score(CURVE_EPISODES) if curve == "score" else final["regret"]
+    runs = {
+        name: train_many(
+            classes[name],
+            envs[name],
+            listed if name in tabular else listed[:n_dqn],
+            **preset.budget,
+            n_jobs=n_jobs,
+            keep="summary",
+            points=POINTS,
+            track=track,
+            final=final,
+            progress_bar=progress_bar,
+            **preset.settings,
+        )
+        for name, preset in chosen.items()
+    }
+    return Comparison(runs, chosen, curve, gamma)

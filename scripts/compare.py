@@ -1,0 +1,95 @@
+"""`tdmc compare`: several agents on many seeds, in one table and one figure."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gym_tdmc.making import GRID_ARGUMENTS
+from tdmc_agents.core.encoding import encode
+from tdmc_agents.core.logger import run_folder
+from tdmc_agents.many.aggregate import write_aggregate
+from tdmc_agents.many.cluster import on_cluster
+from tdmc_agents.many.comparison import CURVES, Comparison, compare
+from tdmc_agents.many.sweep import point_label
+from tdmc_agents.many.tables import write_csv
+from tdmc_agents.presets import Preset
+from tdmc_scripts import options
+from tdmc_scripts.options import Count
+
+DEFAULT_ALGOS = ["q-learning", "sarsa", "monte-carlo"]
+
+
+def _described(preset: Preset) -> str:
+    words = "its own preset" if preset.own else "no preset of its own"
+    grid = {name: value for name, value in preset.env_args.items() if name in ("bins", "n_edges")}
+    if preset.env_args.keys() & {*GRID_ARGUMENTS, *grid}:
+        words += f", discretized with {point_label(grid) if grid else 'edges'}"
+    return words
+
+
+def _write(result: Comparison, env: str, folder: Path) -> None:
+    import pandas as pd
+
+    from tdmc_agents.plots.comparison import plot_comparison
+    from tdmc_agents.plots.style import save_figure
+
+    write_csv(result.to_frame(), folder / "table.csv")
+    write_csv(pd.concat([runs.to_frame() for runs in result.runs.values()]), folder / "seeds.csv")
+    write_csv(pd.concat([runs.curves_frame() for runs in result.runs.values()]), folder / "curves.csv")
+    used = {"env": env, "agents": {name: vars(preset) for name, preset in result.presets.items()}}
+    (folder / "settings.json").write_text(json.dumps(encode(used), indent=1), encoding="utf-8")
+    for name, runs in result.runs.items():
+        write_aggregate(runs, run_folder(folder / "tensorboard", name))
+    save_figure(plot_comparison(result, Path(env).name), folder / "comparison.png")
+
+
+@options.command
+@click.option("--env", required=True, metavar="ID|CSV", help="A Gymnasium id, or a CSV file of transitions.")
+@options.algos_option(f"The agents, which may include dqn.  [default: {' '.join(DEFAULT_ALGOS)}]")
+@click.option("--seeds", type=Count(), default=100, help="How many seeds each tabular agent trains on.")
+@click.option("--dqn-seeds", type=Count(), default=3, help="How many of those DQN trains on, since it is far slower.")
+@click.option("--timesteps", "total_timesteps", type=Count(), help="Every agent's steps.  [default: the presets']")
+@click.option("--episodes", "total_episodes", type=Count(), help="Every agent's episodes. --timesteps is then a cap.")
+@click.option(
+    "--preset", type=click.Choice(["tuned", "none"]), default="tuned", help="Where settings, grids and budgets start."
+)
+@options.settings_option
+@options.env_args_option
+@click.option(
+    "--curve",
+    type=click.Choice(CURVES),
+    help="What the figure follows: the greedy policy's exact regret or its score, or the return while exploring.  "
+    "[default: regret where there is a model, or else score]",
+)
+@click.option("--score-episodes", type=Count(), default=100, help="How many greedy episodes make a final score.")
+@options.out_option
+@options.jobs_option
+@click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+def main(env: str, algos: list[str], preset: str, out: Path, scheduler: str | None, **arguments: Any) -> None:
+    """Train several agents on many seeds, and compare their greedy policies in one table and one figure.
+
+    --set goes to each tabular agent that has the setting, and gamma to DQN too. To reach one agent, put its name
+    first: --set sarsa.learning_rate=0.2 or --set dqn.batch_size=128. DQN sees a continuous environment with no grid.
+
+    \b
+    tdmc compare --env CliffWalking-v1 --algos q-learning sarsa --seeds 200
+    tdmc compare --env CartPole-v1 --algos q-learning dqn
+    """
+    with on_cluster(scheduler):
+        shown = options.shows_progress()
+        result = compare(algos or DEFAULT_ALGOS, env, presets=preset != "none", progress_bar=shown, **arguments)
+    for name, used in result.presets.items():
+        click.echo(f"{name}: {_described(used)}")
+    click.echo(f"\n{result}\n")
+    click.echo(f"A score is the mean return of {arguments['score_episodes']:,} greedy episodes. In [ ]: 95% intervals.")
+    if few := [name for name, runs in result.runs.items() if len(runs) < 10]:
+        click.echo(f"With fewer than 10 seeds, the intervals of {', '.join(few)} are likely too narrow.")
+    folder = options.new_folder(out, "compare", Path(env).name)
+    _write(result, env, folder)
+    click.echo(f"Wrote {folder}")
+
+
+if __name__ == "__main__":
+    main()
