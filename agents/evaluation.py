@@ -112,8 +112,8 @@ def follow(
     learner = Learner(follower, min(n_episodes, 2**15))
     kernel = Native(Loop(learner, world), "run", specialize=False)
     for policy, seed in zip(policies, seeds, strict=True):
-        world.rng.read(np.random.PCG64(seed))
-        follower.actions, follower.episode.state, world.turn, result = policy, -1, 0, Evaluation()
+        world.as_if_seeded().rng.read(np.random.PCG64(seed))
+        follower.actions, follower.episode.state, result = policy, -1, Evaluation()
         while len(result) < n_episodes:
             learner.allow(pace.steps, n_episodes - len(result))
             pace.time(kernel, lambda: follower.num_timesteps)

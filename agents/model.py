@@ -48,9 +48,8 @@ class Model(Struct):
         self.count += 1
         return entry
 
-    def learn(
-        self, state: int, action: int, reward: float, next_state: int, terminated: bool, forgetting: float
-    ) -> None:
+    def count_in(self, state: int, action: int, next_state: int, terminated: bool, forgetting: float) -> int:
+        """Count a transition, and return its entry."""
         match, entry = -1, self.first_out[state, action]
         while entry >= 0:
             self.weights[entry] *= 1 - forgetting
@@ -61,7 +60,7 @@ class Model(Struct):
             match = self.add(state, action, next_state, terminated)
         self.totals[state, action] = self.totals[state, action] * (1 - forgetting) + 1
         self.weights[match] += 1
-        self.rewards[match] += (reward - self.rewards[match]) / self.weights[match]
+        return match
 
     def sample(self, state: int, action: int, draw: float) -> int:
         """The entry that a draw from [0, 1) picks among those of a pair that has been tried."""

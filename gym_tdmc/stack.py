@@ -34,7 +34,7 @@ def _class_name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
 
 
-def class_name(layer: object) -> str:
+def class_name(layer: Any) -> str:
     """The exact class of a layer. Classes go by name here, so that knowing one does not mean importing it."""
     return _class_name(type(layer))
 
@@ -52,7 +52,7 @@ def _code_of(cls: type) -> tuple[list[tuple[Any, str]], frozenset[str]]:
     return [*((cls, name) for name in methods), *((module, name) for name in helpers)], frozenset(methods)
 
 
-def replaced_method(layer: object) -> str | None:
+def replaced_method(layer: Any) -> str | None:
     """The name of a function that the user has replaced, on a library's object or on its class, if there is one."""
     places, methods = _code_of(type(layer))
     for name in methods.intersection(vars(layer)):

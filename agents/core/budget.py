@@ -61,7 +61,7 @@ class Budget:
     def report_cap(self, episodes_missing: int) -> None:
         if self.episodes is not None and episodes_missing > 0:
             warnings.warn(
-                f"Learning stopped at its step cap with {episodes_missing:,} episodes to go: the policy may be looping. "
+                f"Learning stopped at its step cap with {episodes_missing:,} episodes to go: it may be looping. "
                 "Add a time limit to the environment, or raise the cap by giving total_timesteps as well.",
                 StepCapWarning,
                 stacklevel=4,

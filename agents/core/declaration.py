@@ -54,7 +54,7 @@ class Declared(Rule):
         cls.keywords = {key: member for key in keys if isinstance(member := getattr(cls, key, None), Keyword)}
         kind = inspect.Parameter
         keywords = [kind(key, kind.KEYWORD_ONLY, default=keyword.default) for key, keyword in cls.keywords.items()]
-        cls.__signature__ = inspect.Signature([kind("env", kind.POSITIONAL_OR_KEYWORD), *keywords])  # type: ignore[attr-defined]
+        cls.__signature__ = inspect.Signature([kind("env", kind.POSITIONAL_OR_KEYWORD), *keywords])
         cls.name = name or cls.__name__
         if name is not None:
             ALGORITHMS[name] = cls

@@ -26,15 +26,15 @@ class Poll(Struct):
     """Asks an agent for its action probabilities in a block of states, and turns a draw for each into an action."""
 
     agent = Part[Rule]()
-    n_actions = Size()
-    states = Table(BLOCK, dtype=np.int64)
-    draws = Table(BLOCK)
-    actions = Table(BLOCK, dtype=np.int64)
-    answers = Table(BLOCK, "n_actions")
+    n_actions = block = Size()
+    states = Table("block", dtype=np.int64)
+    draws = Table("block")
+    actions = Table("block", dtype=np.int64)
+    answers = Table("block", "n_actions")
 
-    def __init__(self, agent: Rule) -> None:
+    def __init__(self, agent: Rule, block: int = BLOCK) -> None:
         self.agent = agent
-        self.allocate(n_actions=agent.n_actions)
+        self.allocate(n_actions=agent.n_actions, block=block)
 
     def ask(self, count: int) -> int:
         for row in range(count):

@@ -63,6 +63,6 @@ def read_archive(source: File, kind: str, version: int) -> tuple[dict[str, Any],
         raise ValueError(f"{source} is a zip file, but not a {kind} file")
     if not readable:
         raise ValueError(
-            f"{source} has format version {header['version']}, and this release reads up to {version}. Upgrade gym-tdmc."
+            f"{source} has format version {header['version']}; this release reads up to {version}. Upgrade gym-tdmc."
         )
     return header, arrays

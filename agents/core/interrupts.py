@@ -7,7 +7,7 @@ from typing import Any, Self
 
 
 class Interrupts:
-    """While installed, Ctrl-C waits between `hold` and `release`. It calls `hurry` at once. A second one never waits."""
+    """Makes Ctrl-C wait between `hold` and `release`, and calls `hurry` when it comes. A second one never waits."""
 
     def __init__(self, hurry: Callable[[], None] = lambda: None) -> None:
         self.hurry = hurry

@@ -60,11 +60,16 @@ class Learner(Struct):
         return action
 
     def teach(self, reward: float, next_state: int, terminated: bool, truncated: bool) -> None:
+        self.agent.visit(self.agent.episode.state, self.agent.episode.action)
+        self.apply(reward, next_state, terminated, truncated)
+
+    def apply(self, reward: float, next_state: int, terminated: bool, truncated: bool) -> float:
         agent, episode = self.agent, self.agent.episode
-        agent.visit(episode.state, episode.action)
-        agent.total_error += abs(agent.update(episode.state, episode.action, reward, next_state, terminated))
+        td_error = agent.update(episode.state, episode.action, reward, next_state, terminated)
+        agent.total_error += abs(td_error)
         if rarely(terminated | truncated):
             agent.end_episode(next_state, terminated)
+        return td_error
 
     def advance(self, reward: float, next_state: int, terminated: bool, truncated: bool) -> None:
         self.teach(reward, next_state, terminated, truncated)

@@ -12,7 +12,7 @@ from tdmc_agents.core.settings import option
 
 
 def greedy_policy_of(model: Any, observations: Indexer, actions: Indexer) -> NDArray[np.int64]:
-    """The number of the action that one of our agents, or an SB3 model, takes in each state when it is deterministic."""
+    """The number of the action that one of our agents, or an SB3 model, takes greedily in each state."""
     if hasattr(model, "greedy_policy"):
         return model.greedy_policy
     return actions.indices(model.predict(observations.element(np.arange(observations.size)), deterministic=True)[0])
@@ -26,7 +26,7 @@ class PredictionAgent(Agent):
 
     @option(None)
     def policy(self, policy: Any) -> NDArray[np.float64]:
-        """An action for each state, probabilities for each, or an agent, whose greedy policy is taken. None is uniform."""
+        """An action for each state, probabilities for each, or an agent for its greedy policy. None is uniform."""
         shape = self.policy_table.shape
         if hasattr(policy, "predict"):
             policy = greedy_policy_of(policy, self._observations, self._actions)

@@ -32,7 +32,7 @@ class Rule(Struct):
     n_states = Size()
     n_actions = Size(specialize=True)
     visit_counts = Table("n_states", "n_actions", dtype=np.int64)
-    chances = Table("n_actions")
+    chances = Table("n_actions", saved=False)
     """The action probabilities that `weigh` last worked out."""
     rng = Part[Stream]()
     rate = Part[Rate](saved=False)

@@ -21,7 +21,7 @@ class Setting(Variable[N], Keyword):
     """A numeric keyword that the rule can read. Settings are saved by name, apart from what is learned."""
 
     def __init__(self, default: N, low: float = -math.inf, high: float = math.inf) -> None:
-        super().__init__(default)
+        super().__init__(default)  # type: ignore[arg-type]
         self.low, self.high = low, high
 
     def __set__(self, agent: Any, value: N) -> None:

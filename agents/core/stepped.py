@@ -48,6 +48,14 @@ def refuse(agent: Agent, answer: int, obs: Any, reward: Any) -> None:
         )
 
 
+def _number(reward: Any) -> float:
+    """The reward as a float, or NaN if it is no number, which `relay` then refuses."""
+    try:
+        return float(reward)
+    except (TypeError, ValueError):
+        return np.nan
+
+
 def _action_maker(agent: Agent) -> Callable[[int], Any]:
     space = agent.action_space
     if isinstance(space, gym.spaces.Discrete):
@@ -82,12 +90,7 @@ class SteppedDriver:
 
     def tell(self, event: int, obs: Any, reward: Any = 0.0, terminated: Any = False, truncated: Any = False) -> int:
         """`relay`, with every check that gives a clear error."""
-        state = self.state(obs)
-        try:
-            number = float(reward)
-        except (TypeError, ValueError):
-            number = np.nan
-        answer = self.relay(event, state, number, bool(terminated), bool(truncated))
+        answer = self.relay(event, self.state(obs), _number(reward), bool(terminated), bool(truncated))
         refuse(self.agent, answer, obs, reward)
         return answer
 
@@ -103,10 +106,12 @@ class SteppedDriver:
             if "action_mask" in info and not terminated:
                 self.note_mask(obs, info["action_mask"])
             try:
-                action = relay((STEPPED, index(obs), reward, terminated, truncated))
-            except (TypeError, OverflowError, StaleKernelError) as error:
-                if isinstance(self.relay, Interpreted) and error.__traceback__ and error.__traceback__.tb_next:
-                    raise  # from the rule itself
+                event = STEPPED, index(obs), float(reward), terminated, truncated
+            except (TypeError, ValueError):
+                event = STEPPED, self.state(obs), _number(reward), terminated, truncated
+            try:
+                action = relay(event)
+            except (OverflowError, StaleKernelError):
                 action, relay = self.tell(STEPPED, obs, reward, terminated, truncated), self.relay.call
             if action < 0:
                 if action < -1:

@@ -104,10 +104,7 @@ class Training:
                 watchers = [callback for callback in callbacks if callback.reads_transition]
                 until_watched = min([budget.steps + 1, *[w.next_step for w in watchers]]) - agent.num_timesteps
                 active = self.stepped() if until_watched <= 1 else driver
-                if isinstance(active, SteppedDriver):
-                    steps = min(steps, LONG_RUN)
-                else:
-                    steps = min(steps, until_watched - 1)
+                steps = min(steps, LONG_RUN if isinstance(active, SteppedDriver) else until_watched - 1)
 
                 interrupts.hold()
                 try:

@@ -74,7 +74,8 @@ def _step_gymnasium(env: Any, actions: Any, waiting: list[bool]) -> list[Outcome
     dones = terminated | truncated
     firsts = arrivals = _arrivals(obs, infos, env.num_envs)
     if mode is AutoresetMode.DISABLED and dones.any():
-        firsts = _arrivals(*env.reset(options={"reset_mask": dones}), env.num_envs)
+        new_obs, new_infos = env.reset(options={"reset_mask": dones})
+        firsts = _arrivals(new_obs, new_infos, env.num_envs)
     outcomes: list[Outcome] = []
     for i, (last, info) in enumerate(arrivals):
         if dones[i] and mode is AutoresetMode.SAME_STEP:
@@ -84,7 +85,7 @@ def _step_gymnasium(env: Any, actions: Any, waiting: list[bool]) -> list[Outcome
     return outcomes
 
 
-def reset_copies(agent: Agent, seed: int | None) -> None:
+def reset_copies(agent: Any, seed: int | None) -> None:
     """Start an episode in every copy, each with its own traces, buffers and pending action."""
     env = agent.env
     if isinstance(env, gym.vector.VectorEnv):

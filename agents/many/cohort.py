@@ -77,6 +77,11 @@ class Cohort:
         """A table or a number of the agents, such as "q_table" or "num_timesteps"."""
         raise NotImplementedError
 
+    def action_probabilities(self, state: int) -> NDArray[np.float64]:
+        """The probability that each seed gives each action in the state with this number."""
+        agents = map(self.agent, range(len(self.seeds)))
+        return np.array([agent.action_probabilities(agent._observations.element(state)) for agent in agents])
+
     def learn(
         self, budget: Budget, points: NDArray[np.int64], track: Mapping[str, Measure], keep_episodes: bool = False
     ) -> dict[str, NDArray[Any]]:

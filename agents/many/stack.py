@@ -20,6 +20,7 @@ from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.attachment import TRAINING, env_identity
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.compiled import Loop, Pace
+from tdmc_agents.core.direct import Poll
 from tdmc_agents.core.offline import Rest, Revaluation, shares
 from tdmc_agents.core.training import check_finite
 from tdmc_agents.many.cohort import Cohort, Design, Measure, stacked
@@ -56,8 +57,7 @@ class Stack(Cohort):
         self.design, self.seeds, self.env, self.cancelled = design, seeds, env, cancelled
         self.template = design.make_agent(0, env)
         self.agents = Batch(self.template, len(seeds))
-        self.worlds = Batch(World(env), len(seeds))
-        self.worlds["turn"] = 0
+        self.worlds = Batch(World(env).as_if_seeded(), len(seeds))
         for streams, child in ((self.agents["rng"], TRAINING), (self.worlds["rng"], -1)):
             streams["low"] = seeds
             Native(streams, "reseed")(child)
@@ -77,6 +77,14 @@ class Stack(Cohort):
 
     def table(self, name: str) -> NDArray[Any]:
         return self.tables[name]
+
+    def action_probabilities(self, state: int) -> NDArray[np.float64]:
+        if not hasattr(self, "agents"):
+            return super().action_probabilities(state)
+        polls = self._around(Poll(self.template, 1))
+        polls["states"] = state
+        Native(polls, "ask")(1)
+        return polls["answers"][:, 0]
 
     def _around(self, struct: Any) -> Batch:
         return Batch(struct, len(self.seeds), agent=self.agents)
@@ -121,7 +129,10 @@ class Stack(Cohort):
 
     def set_env(self, env: Env) -> None:
         self.template.set_env(env)
-        self.env, self.worlds = env, Batch(World(env), len(self.seeds), rng=self.worlds["rng"])
+        old, same_base = self.worlds, env.unwrapped is self.env.unwrapped
+        self.env, self.worlds = env, Batch(World(env), len(self.seeds), rng=old["rng"])
+        for path, values in old["dynamics"].states().items() if same_base else ():
+            self.worlds["dynamics"][path] = values
 
     def configure(self, **settings: Any) -> None:
         self.template.check_keywords(settings)
@@ -132,10 +143,10 @@ class Stack(Cohort):
                 self.agents.copy_field(name)
 
     def revalue(self, outcomes: Any = None, value: float | None = None, *, scale: float | None = None) -> None:
-        Native(self._around(Revaluation(self.template, outcomes, value, scale)), "tell", specialize=False)()
+        Native(self._around(Revaluation(self.template, outcomes, value, scale)), "tell")()
 
     def rest(self, replays: int) -> None:
-        think = Native(self._around(Rest(self.template)), "think", specialize=False)
+        think = Native(self._around(Rest(self.template)), "think")
         for share in shares(replays, max(1_000_000 // len(self.seeds), 1)):
             think(share)
 

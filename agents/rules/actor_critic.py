@@ -18,8 +18,8 @@ class ActorCritic(ControlAgent, name="actor-critic"):
     that is left out, so that states late in an episode are learned as well.
     """
 
-    learning_rate = 0.1  # type: ignore[assignment]
-    exploration = Softmax(1.0)  # type: ignore[assignment]
+    learning_rate = 0.1
+    exploration = Softmax(1.0)
     actor_rate = Setting(0.1, 0)
     v_table = Table("n_states", fill="initial_q")
 

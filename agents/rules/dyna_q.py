@@ -24,7 +24,7 @@ class DynaQ(WithModel, name="dyna-q"):
 
     def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
         td_error = QLearning.update(self, state, action, reward, next_state, terminated)  # type: ignore[arg-type]
-        self.model.learn(state, action, reward, next_state, terminated, self.forgetting)
+        self.learn_model(state, action, reward, next_state, terminated)
         self.age += 1
         self.last_taken[state, action] = self.age
         self.replay(self.planning_steps)

@@ -23,8 +23,8 @@ class ValueFreeHabit(ControlAgent, name="value-free-habit"):
     one step ahead, so this is a model of free-operant tasks, and no solver of long ones.
     """
 
-    learning_rate = 0.01  # type: ignore[assignment]
-    exploration = Softmax(1.0)  # type: ignore[assignment]
+    learning_rate = 0.01
+    exploration = Softmax(1.0)
     habit_rate = Setting(0.001, 0, 1)
     habit_scale = goal_scale = contingency_gain = habit_gain = Setting(5.0, 0)
     goal_bias = Setting(1.0)

@@ -18,7 +18,7 @@ class Hybrid(ModelBased, WithTraces, name="hybrid"):
     """
 
     learning_rate = 0.1
-    exploration = Softmax(5.0)  # type: ignore[assignment]
+    exploration = Softmax(5.0)
     weight = Setting(0.5, 0, 1)
     perseveration = Setting(0.0)
     model_based_q = model_free_q = Table("n_states", "n_actions", fill="initial_q")
@@ -29,12 +29,12 @@ class Hybrid(ModelBased, WithTraces, name="hybrid"):
         WithTraces.setup(self)
 
     def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
-        if self.episode.length == 0:
-            self.first_state, self.first_action = state, action
-        ModelBased.update(self, state, action, reward, next_state, terminated)
         future = 0.0 if terminated else self.model_free_q[next_state, self.next_action(next_state)]
         td_error = reward + self.gamma * future - self.model_free_q[state, action]
         self.spread(state, action, td_error)
+        ModelBased.update(self, state, action, reward, next_state, terminated)
+        if self.episode.length == 0:
+            self.first_state, self.first_action = state, action
         return td_error
 
     def preference(self, state: int, action: int) -> float:

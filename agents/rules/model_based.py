@@ -13,7 +13,7 @@ class ModelBased(PrioritizedSweeping, name="model-based"):
     It replans after every step, and at once on news of an outcome's worth. `planning_steps` only caps that work.
     """
 
-    planning_steps = 10_000  # type: ignore[assignment]
+    planning_steps = 10_000
 
     def revise(self, change: Any) -> None:
         PrioritizedSweeping.revise(self, change)

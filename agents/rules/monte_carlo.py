@@ -17,10 +17,10 @@ class MonteCarlo(WholeEpisodes, ControlAgent, name="monte-carlo"):
     the estimated value of its last state.
     """
 
-    learning_rate = VisitCount()  # type: ignore[assignment]
+    learning_rate = VisitCount()
     first_visit: bool = False
     return_counts = Table("n_states", "n_actions", dtype=np.int64)
-    earlier_visits = Table("n_states", "n_actions", dtype=np.int32)
+    earlier_visits = Table("n_states", "n_actions", dtype=np.int32, saved=False)
 
     def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
         td_error = self.error(state, action, reward, next_state, terminated)

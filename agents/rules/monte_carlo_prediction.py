@@ -14,10 +14,10 @@ class MonteCarloPrediction(WholeEpisodes, PredictionAgent, name="monte-carlo-pre
     V(S) <- V(S) + alpha [G - V(S)]
     """
 
-    learning_rate = VisitCount()  # type: ignore[assignment]
+    learning_rate = VisitCount()
     first_visit: bool = False
     return_counts = Table("n_states", dtype=np.int64)
-    earlier_visits = Table("n_states", dtype=np.int32)
+    earlier_visits = Table("n_states", dtype=np.int32, saved=False)
 
     def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
         td_error = reward + self.gamma * self.future(next_state, terminated) - self.v_table[state]

@@ -13,7 +13,7 @@ class OffPolicyMonteCarlo(WholeEpisodes, ControlAgent, name="off-policy-monte-ca
     `learning_rate` is a floor under W / C, for a world that changes. The default, 0, is the book's rule.
     """
 
-    learning_rate = 0.0  # type: ignore[assignment]
+    learning_rate = 0.0
     total_weights = Table("n_states", "n_actions")
     behaviour = Table("buffer_steps", episodic=True)
     """b(A | S) for each step of the episode, as it was when the action was chosen."""

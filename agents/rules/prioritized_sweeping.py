@@ -16,7 +16,7 @@ class PrioritizedSweeping(WithModel, name="prioritized-sweeping"):
     The backup is an expectation, so alpha can be 1 in a stochastic world too. Errors up to `threshold` are left.
     """
 
-    learning_rate = 1.0  # type: ignore[assignment]
+    learning_rate = 1.0
     planning_steps = Setting(10, 1)
     threshold = Setting(1e-4, 0)
     queue = Part[PriorityQueue]()
@@ -26,7 +26,7 @@ class PrioritizedSweeping(WithModel, name="prioritized-sweeping"):
 
     def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
         td_error = self.error(state, action, reward, next_state, terminated)
-        self.model.learn(state, action, reward, next_state, terminated, self.forgetting)
+        self.learn_model(state, action, reward, next_state, terminated)
         self.consider(state, action)
         self.replay(self.planning_steps)
         return td_error

@@ -17,7 +17,7 @@ class SuccessorRepresentation(ControlAgent, name="successor-representation"):
     M has states x actions x states entries, so this agent is for tasks of up to a few thousand states.
     """
 
-    learning_rate = 0.1  # type: ignore[assignment]
+    learning_rate = 0.1
     successors = Table("n_states", "n_actions", "n_states")
     reward_weights = Table("n_states")
     entries = Table("n_states", dtype=np.int64)

@@ -18,10 +18,10 @@ class ValueIteration(ControlAgent, name="value-iteration"):
 
     Q(s, a) = sum over s', r of p(s', r | s, a) [r + gamma max_a' Q(s', a')]
 
-    It needs no budget. Given one, it follows its plan for that long, so that it has episodes and logs as a learner does.
+    It needs no budget. Given one, it follows its plan for that long, and has episodes and logs as a learner does.
     """
 
-    exploration = EpsilonGreedy(0.0)  # type: ignore[assignment]
+    exploration = EpsilonGreedy(0.0)
     tol = Setting(1e-8, 0)
     plan = Table("n_states", dtype=np.int64)
     """The planner's own choice among tied actions. With gamma 1, another can loop for ever."""

@@ -11,6 +11,8 @@ from tdmc_agents.model import Model
 class WithModel(ControlAgent):
     forgetting = Setting(0.0, 0, 1)
     """The share of a pair's past that its model drops on each visit. Above 0, the model follows a changing world."""
+    reward_rate = Setting(0.0, 0, 1)
+    """The least step by which a transition's reward moves toward the latest. It follows rewards that drift."""
     model = Part[Model]()
 
     @option(None)
@@ -21,6 +23,11 @@ class WithModel(ControlAgent):
         size = None if value is None else checked_number("model_size", value, int, 1, 2**31 - 1)
         self.model = Model(self.n_states, self.n_actions, size)
         return size
+
+    def learn_model(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> None:
+        model = self.model
+        entry = model.count_in(state, action, next_state, terminated, self.forgetting)
+        model.rewards[entry] += max(1 / model.weights[entry], self.reward_rate) * (reward - model.rewards[entry])
 
     def revise(self, change: Any) -> None:
         self.model.revise(change)

@@ -113,6 +113,7 @@ class Table(Field):
         used: str | None = None,
         shared: bool = False,
         episodic: bool = False,
+        saved: bool = True,
     ) -> None:
         self.shape = shape
         self.dtype = np.dtype(dtype)
@@ -121,7 +122,7 @@ class Table(Field):
         self.fill = fill
         self.used = used
         self.shared = shared
-        self.saved = not shared
+        self.saved = saved and not shared
         self.episodic = episodic
 
     def shape_in(self, struct: Struct) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ A kernel copies a struct and its parts to the stack, inlines every method, and c
 LLVM can then keep the fields in registers, as it would the local variables of one hand-written loop.
 """
 
+import dis
 import functools
 import inspect
 import types as python
@@ -32,7 +33,7 @@ class StaleKernelError(RuntimeError):
     """A struct changed its parts or constants after its kernel was chosen. Nothing has run."""
 
 
-class StructType(types.Type):  # type: ignore[misc]
+class StructType(types.Type):
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         super().__init__(f"{layout.cls.__name__}_{layout.key}")
@@ -98,7 +99,7 @@ def _is_fixed(field: Variable[Any]) -> bool:
 
 
 @infer_getattr
-class _Attributes(AttributeTemplate):  # type: ignore[misc]
+class _Attributes(AttributeTemplate):
     key = StructType
 
     def generic_resolve(self, owner: StructType, name: str) -> Any:
@@ -146,24 +147,40 @@ def _set(context: Any, builder: Any, sig: Any, args: Any, name: str) -> None:
     field = owner.layout.cls._fields.get(name)
     if not isinstance(field, Variable) or _is_fixed(field):
         raise errors.TypingError(f"Compiled code cannot assign to {name!r}. To fill a table, write `table[:] = ...`.")
-    if isinstance(given, types.Float) and field.kind is not float:
-        raise errors.TypingError(f"{name!r} cannot hold a float. Declare it with a float default, such as 0.0.")
     value = context.cast(builder, args[1], given, SCALARS[field.kind])
     value = builder.zext(value, WORD) if field.kind is bool else value
     builder.store(value, _slot(builder, args[0], field.word, _stored_as(field)))
+
+
+def _check_method(cls: Any, name: str, compiled: Any) -> None:
+    """Refuse two mistakes that numba would let through, or report far from their cause."""
+    declared = [vars(base)[name] for base in cls.__mro__ if name in vars(base)][-1]
+    promises_float = declared.__annotations__.get("return") in (float, "float")
+    if promises_float and not isinstance(compiled.signature.return_type, types.Number):
+        parameters = ", ".join(inspect.signature(declared).parameters)
+        raise errors.TypingError(f"{cls.__name__} must define {name}({parameters}), which must return a number.")
+    kinds = compiled.type_annotation.typemap
+    for block in compiled.type_annotation.blocks.values():
+        for store in block.find_insts(numba.core.ir.SetAttr):
+            owner = kinds[store.target.name]
+            field = getattr(owner.layout.cls, store.attr) if isinstance(owner, StructType) else None
+            if isinstance(field, Variable) and field.kind is not float and isinstance(kinds[store.value.name], types.Float):
+                raise errors.TypingError(f"{store.attr!r} cannot hold a float. Give it a float default, such as 0.0.")
 
 
 @functools.cache
 def _method(owner: StructType, name: str) -> Any:
     callee = types.Dispatcher(_inlined(getattr(owner.layout.cls, name), owner.layout.users_code))
 
-    class Method(AbstractTemplate):  # type: ignore[misc]
+    class Method(AbstractTemplate):
         key = (owner.name, name)
 
         def generic(self, args: Any, kws: Any) -> Any:
             # One compilation serves every kind of integer.
             plain = [types.int64 if isinstance(arg, types.Integer) else types.unliteral(arg) for arg in args]
-            return callee.get_call_type(self.context, (owner, *plain), kws).as_method()
+            found = callee.get_call_type(self.context, (owner, *plain), kws)
+            _check_method(owner.layout.cls, name, callee.dispatcher.overloads[found.args])
+            return found.as_method()
 
     @lower_builtin(Method.key, StructType, types.VarArg(types.Any))
     def call(context: Any, builder: Any, sig: Any, args: Any) -> Any:
@@ -172,12 +189,25 @@ def _method(owner: StructType, name: str) -> Any:
     return types.BoundFunction(Method, owner)
 
 
+def _uses_global_random(function: python.FunctionType) -> bool:
+    """Whether it reaches for a module named random, which `self.rng.random()` does not."""
+    loads = [step for step in dis.get_instructions(function) if step.opname.startswith("LOAD")]
+    return any(
+        step.argval == "random" and (step.opname == "LOAD_GLOBAL" or before.argval in ("np", "numpy"))
+        for before, step in zip(loads[:1] + loads, loads, strict=False)
+    )
+
+
 @functools.cache
 def _inlined(function: python.FunctionType, users_code: str) -> Any:
     """A compiled twin of a function, in which the plain functions that it names are compiled too."""
     names = tuple(names_in(function.__code__))
     if "super" in names:
         raise errors.TypingError(f"Compiled code cannot call super(). Write `Parent.{function.__name__}(self, ...)`.")
+    if "random" in names and not is_ours(function) and _uses_global_random(function):
+        raise errors.TypingError(
+            "The seed does not fix `random` or `np.random`. Use self.rng.random() or self.rng.pick(n)."
+        )
     scope = dict(function.__globals__)
     cells = tuple(python.CellType() for _ in function.__closure__ or ())
     twin = python.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)

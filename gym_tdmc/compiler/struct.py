@@ -90,7 +90,7 @@ class Struct(metaclass=StructClass):
         for name, value in state["_held"].items():
             # Arrays that come from another process can be read-only.
             writable = isinstance(field := self._fields[name], Table) and not field.shared
-            field.bind(self, np.require(value, requirements="CW") if writable else value)
+            field.bind(self, np.require(value, requirements=["C", "W"]) if writable else value)
 
 
 def saved_fields(struct: Struct, prefix: str = "") -> Iterator[tuple[str, Struct, Field]]:
@@ -118,7 +118,10 @@ def restore(struct: Struct, state: Mapping[str, Any]) -> None:
         raise ValueError(f"{type(struct).__name__} and the stored state differ in {', '.join(sorted(differences))}")
     for path, owner, field in fields:
         value = state[path]
-        if isinstance(field, Table) and field.used:
-            getattr(owner, field.name)[: len(value)] = value
+        if isinstance(field, Table):
+            table = getattr(owner, field.name)[: len(value) if field.used else None]
+            if table.shape != np.shape(value):
+                raise ValueError(f"{path} must have the shape {table.shape}, not {np.shape(value)}")
+            table[...] = value
         else:
             setattr(owner, field.name, value.item() if isinstance(value, np.generic) else value)

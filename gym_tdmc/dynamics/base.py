@@ -24,6 +24,9 @@ class Dynamics(Struct):
     def write(self, env: Any) -> None:
         raise NotImplementedError
 
+    def forget(self) -> None:
+        """Drop whatever outlasts an episode but not a reset with a seed."""
+
     def reset(self, rng: Stream) -> int:
         """Start an episode, and return its first state."""
         raise NotImplementedError

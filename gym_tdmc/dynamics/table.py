@@ -36,7 +36,7 @@ def _thresholds(mdp: TabularMDP, counts: NDArray[np.int64]) -> NDArray[np.float6
 def _sampling_tables(mdp: TabularMDP, fallback_start: int) -> dict[str, Any]:
     counts = np.diff(mdp.offsets)
     width = int(counts.max()) if counts.max() <= WIDEST else 0
-    columns = [_thresholds(mdp, counts), mdp.rewards, mdp.next_states, mdp.terminated]
+    columns: list[NDArray[Any]] = [_thresholds(mdp, counts), mdp.rewards, mdp.next_states, mdp.terminated]
     if width and counts.min() < width:
         # A draw above a pair's last threshold picks its first outcome, so that is what the padding repeats.
         real = np.arange(width) < counts[:, None]

@@ -18,12 +18,14 @@ from gym_tdmc.dynamics.cartpole import CartPoleDynamics
 from gym_tdmc.dynamics.mountain_car import MountainCarDynamics
 from gym_tdmc.dynamics.recorders import RECORDERS
 from gym_tdmc.dynamics.table import TableDynamics
+from gym_tdmc.dynamics.two_step import TwoStepDynamics
 from gym_tdmc.models import TABLES
 from gym_tdmc.stack import Env, class_name, layers, replaced_method
 from gym_tdmc.wrappers import Discretize, RewardDevaluation, StartIn
 
 DYNAMICS: dict[str, type[Dynamics]] = {
     **dict.fromkeys(TABLES, TableDynamics),
+    "gym_tdmc.envs.two_step.TwoStepEnv": TwoStepDynamics,
     "gymnasium.envs.toy_text.blackjack.BlackjackEnv": BlackjackDynamics,
     "gymnasium.envs.classic_control.acrobot.AcrobotEnv": AcrobotDynamics,
     "gymnasium.envs.classic_control.cartpole.CartPoleEnv": CartPoleDynamics,
@@ -111,6 +113,12 @@ class World(Struct):
         self.starts, self.turn = starts, starters[0].turn if starters else 0
         self.base, self.starters = base, starters
         self.recorders = [(tell, w) for w in wrappers if (tell := RECORDERS.get(class_name(w)))]
+
+    def as_if_seeded(self) -> World:
+        """Forget what a reset with a seed would, for a run that seeds the stream itself."""
+        self.turn = 0
+        self.dynamics.forget()
+        return self
 
     def write(self) -> None:
         """Leave the environment in the state that stepping it would have."""

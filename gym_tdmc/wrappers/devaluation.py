@@ -64,7 +64,7 @@ class RewardDevaluation(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstru
             numbers = state_numbers(self._indexer, env, outcomes) if states is None else states
             self.outcome_states = marked(numbers, self._indexer.size)
             states = np.flatnonzero(self.outcome_states).tolist()
-        worth = {"scale": self.scale} if value is None else {"value": self.value}
+        worth: dict[str, Any] = {"scale": self.scale} if value is None else {"value": self.value}
         gym.utils.RecordConstructorArgs.__init__(self, states=states, devalued=self.devalued, **worth)
 
     def devalue(self) -> Self:
