@@ -1,4 +1,4 @@
-"""Pictures of runs, values and policies. Each `plot_` function returns a figure, and each `draw_` one fills your axes."""
+"""Pictures of runs, values and policies. A `plot_` function returns a figure, and a `draw_` one fills your axes."""
 
 from tdmc_agents.plots.curves import draw_band, plot_learning_curves
 from tdmc_agents.plots.graph import draw_mdp, plot_mdp

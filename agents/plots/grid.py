@@ -41,8 +41,12 @@ def draw_grid(
     rows, columns = np.divmod(np.arange(mdp.n_states), grid.columns)
 
     if side <= MAX_LABELLED_SIDE:
-        ax.hlines(np.arange(grid.rows + 1) - 0.5, -0.5, grid.columns - 0.5, colors="#BBBBBB", linewidth=0.6)
-        ax.vlines(np.arange(grid.columns + 1) - 0.5, -0.5, grid.rows - 0.5, colors="#BBBBBB", linewidth=0.6)
+        ax.hlines(
+            np.arange(grid.rows + 1) - 0.5, -0.5, grid.columns - 0.5, colors="#BBBBBB", linewidth=0.6, clip_on=False
+        )
+        ax.vlines(
+            np.arange(grid.columns + 1) - 0.5, -0.5, grid.rows - 0.5, colors="#BBBBBB", linewidth=0.6, clip_on=False
+        )
         for state in np.flatnonzero(~np.isin(cells, [".", WALL])):
             shift, size = (0, 1.0) if ends[state] else (0.33, 0.75)  # a live cell's letter makes room for its arrow
             style = {"color": ink_on(colours[state]), "fontsize": size * min(13, 130 / side)}
@@ -62,7 +66,9 @@ def draw_grid(
                 right,
                 down,
                 color=[ink_on(colour) for colour in colours[states]],
-                **dict.fromkeys(("angles", "scale_units", "units"), "xy"),
+                angles="xy",
+                scale_units="xy",
+                units="xy",
                 scale=1,
                 width=0.055 * stride,
                 headwidth=4,

@@ -86,7 +86,7 @@ def _usual_cells(subject: Subject, dims: Sequence[int], fixed: dict[int, int]) -
     return dict(sorted((fixed | dict(zip(free, map(int, cells), strict=True))).items()))
 
 
-def _draw_plane(ax: Axes, plane: NDArray[Any], scale: ScalarMappable, x: Dimension, y: Dimension) -> None:
+def _draw_plane(ax: Axes, plane: NDArray[Any], scale: Any, x: Dimension, y: Dimension) -> None:
     ax.imshow(plane, scale.cmap, scale.norm, aspect="auto", interpolation="nearest", origin="lower")
     x.mark(ax.xaxis)
     y.mark(ax.yaxis)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -14,7 +15,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 """Mostly Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness."""
 VALUE_COLOURS = "viridis"
 STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": matplotlib.cycler(linestyle=["-", "--", ":"]) * matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 11,

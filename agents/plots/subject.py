@@ -57,7 +57,7 @@ class Subject:
 
     def scale(self, values: Any = None) -> Any:
         """A colour scale for some of the values, or for all."""
-        return shading(self.values if values is None else values, log=self.log)
+        return shading(np.asarray(self.values if values is None else values), log=self.log)
 
 
 def _model(env: gym.Env[Any, Any]) -> TabularMDP | None:
@@ -86,6 +86,7 @@ def subject_of(source: Any, env: Any = None) -> Subject:
     else:
         raise TypeError(f"Expected an agent, an SB3 model or the result of solve, not {source!r}")
     env = env_of(source) if env is None and getattr(source, "env", None) is not None else as_env(env)
+    mdp: TabularMDP | None
     if isinstance(env, TabularMDP):
         mdp, spaces = env, _numbered(env.n_states, env.n_actions)
     else:

@@ -1,0 +1,29 @@
+"""Experiments from Sutton and Barto's Reinforcement Learning: An Introduction, 2nd edition, one to a module."""
+
+import importlib
+
+from tdmc_agents.core.settings import one_of
+from tdmc_agents.textbook.experiment import Finding, Reproduction, Trainer
+
+__all__ = ["EXPERIMENTS", "Finding", "Reproduction", "reproduce"]
+
+EXPERIMENTS = {
+    "gambler": "The gambler's problem, solved exactly",
+    "blackjack": "Monte Carlo prediction in Blackjack",
+    "random-walk": "TD(0) and Monte Carlo on a random walk",
+    "bias-variance": "The bias and variance of TD and Monte Carlo",
+    "windy-gridworld": "SARSA in the windy gridworld",
+    "cliff-walking": "SARSA, Expected SARSA and Q-learning by the cliff",
+    "maximization-bias": "Maximization bias and Double Q-learning",
+    "n-step-td": "n-step TD on a random walk of 19 states",
+    "dyna-maze": "Dyna-Q in a maze",
+}
+
+
+def reproduce(name: str, scale: float = 1.0, n_jobs: int = -1) -> Reproduction:
+    """Run one of `EXPERIMENTS`, with `scale` times its usual number of runs. Any `n_jobs` gives the same result."""
+    trainer = Trainer(scale, n_jobs)
+    module = one_of("The experiment", name, EXPERIMENTS).replace("-", "_")
+    figure, findings = importlib.import_module(f"{__name__}.{module}").run(trainer)
+    figure.suptitle(EXPERIMENTS[name], fontsize=12)
+    return Reproduction(name, EXPERIMENTS[name], figure, findings)

@@ -1,0 +1,21 @@
+"""How far estimated values are from the exact ones."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.stack import Env
+from tdmc_agents.many.cohort import Measure
+from tdmc_agents.planning import policy_values
+
+
+def walk_values(walk: Env) -> NDArray[np.float64]:
+    """The exact undiscounted value of each state of a random walk, its two ends included."""
+    mdp = TabularMDP.from_env(walk)
+    return policy_values(mdp, np.zeros(mdp.n_states, np.int64), gamma=1)
+
+
+def rms_error(walk: Env) -> Measure:
+    """The root mean squared error over a walk's states, without its ends, which keep their initial values."""
+    exact = walk_values(walk)
+    return lambda cohort: np.sqrt(np.mean((cohort.values - exact)[:, 1:-1] ** 2, axis=1))
