@@ -19,8 +19,8 @@ class TrainingLog(Callback):
         self.logged_at = self.model.num_timesteps
 
     def on_due(self) -> None:
-        self.logged_at = self.model.num_timesteps
         self.model.dump_logs()
+        self.logged_at = self.model.num_timesteps  # only now, so that `on_end` makes up for a dump that Ctrl-C cut
 
     def on_end(self) -> None:
         if self.every_episodes is None and self.model.num_timesteps > self.logged_at:
