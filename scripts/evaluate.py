@@ -11,10 +11,11 @@ from typing import Any
 import click
 import gymnasium as gym
 
-from gym_tdmc.making import GRID_ARGUMENTS, make_env
+from gym_tdmc.making import make_env
 from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.recipes import from_recipe
-from gym_tdmc.stack import Env
+from gym_tdmc.stack import Env, layers
+from gym_tdmc.wrappers import Discretize
 from tdmc_agents import Agent, PredictionAgent, algorithm, evaluate
 from tdmc_agents.evaluation import actor
 from tdmc_agents.planning import solve, start_values
@@ -49,18 +50,19 @@ def _environment(
 ) -> tuple[Callable[..., Env], str]:
     """A function that makes the environment, and words that say which it is."""
     recipe = getattr(agent, "env_recipe", None)
-    wrappers = dict(recipe["wrappers"]) if recipe else {}
     if name is not None:
         words = f"{described(name, arguments)}, as given"
-        if "Discretize" in wrappers and not arguments.keys() & GRID_ARGUMENTS and is_continuous(make_env(name)):
-            arguments, words = arguments | wrappers["Discretize"], f"{words}, under the agent's own grid"
+        if recipe and is_continuous(make_env(name, **arguments)):
+            for layer in layers(from_recipe(recipe)):
+                if isinstance(layer, Discretize):
+                    arguments, words = arguments | {"edges": layer.edges}, f"{words}, under the agent's own grid"
         return functools.partial(make_env, name, **arguments), words
     if arguments:
         raise click.UsageError("--env-arg needs --env: give the whole environment that you want.")
     if recipe:
         base = described(recipe["id"], recipe["kwargs"]) if "id" in recipe else "the table of transitions"
-        layers = [described(kind, {} if kind == "Discretize" else kwargs) for kind, kwargs in wrappers.items()]
-        return functools.partial(from_recipe, recipe), f"{', under '.join([base, *layers])}, saved with the agent"
+        wrappers = [described(kind, {} if kind == "Discretize" else kwargs) for kind, kwargs in recipe["wrappers"]]
+        return functools.partial(from_recipe, recipe), f"{', under '.join([base, *wrappers])}, saved with the agent"
     if path.name == AGENT and path.with_name(SETTINGS).is_file():
         record = Record.read(path.parent, trust)
         return record.make_env, f"{described(record.env, record.env_args)}, from {SETTINGS}"
