@@ -182,6 +182,17 @@ def test_a_loaded_agent_needs_no_environment(folder):
     assert "Dimension 3" in words(plot_policy(QLearning.load("agent")))
 
 
+def test_a_dict_space_names_its_axes_and_actions_may_have_parts():
+    env = gym.Env()
+    env.observation_space = gym.spaces.Dict(stock=gym.spaces.Discrete(3, start=-1), week=gym.spaces.Discrete(4))
+    env.action_space = gym.spaces.MultiDiscrete([2, 2])
+    assert {"stock", "week", "-1", "[1 0]"} <= words(plot_policy(filled(env)))
+
+
+def test_a_vector_environment_is_drawn_as_one_copy():
+    assert len(arrows(plot_policy(filled(gym.make_vec("FrozenLake-v1", 2))).axes[0])) == 11
+
+
 def test_a_random_policy_gets_no_arrows():
     agent = TDPrediction("FrozenLake-v1", seed=0, backend="python").learn(50)
     assert not plot_policy(agent).findobj(Quiver)

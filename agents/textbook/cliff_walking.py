@@ -37,7 +37,7 @@ def run(train: Trainer) -> tuple[Figure, list[Finding]]:
         greedy[name] = start_values(mdp, runs.final("policy"), gamma=1)
         arrivals = Counter(route(mdp, policy) for policy in runs.final("policy")[np.isfinite(greedy[name])])
         for states, count in arrivals.most_common(1):
-            label = f"{name}: {count / len(runs):.0%} of runs"
+            label = f"{name}: {count / len(runs):.0%}"
             draw_route(axes["map"], mdp, states, shift, label=label, color=line.get_color())
 
         sweep = [train(algo, env, SWEEP_RUNS, total_episodes=SWEEP_EPISODES, points=1, learning_rate=a) for a in ALPHAS]
@@ -51,7 +51,9 @@ def run(train: Trainer) -> tuple[Figure, list[Finding]]:
         axes[panel].set_title(band_meaning(count), fontsize=9)
         axes[panel].legend(loc="lower center", fontsize=9)
     axes["map"].set_title("The commonest greedy route to the goal. C is the cliff.", fontsize=9)
-    axes["map"].legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=9).set_in_layout(False)
+    axes["map"].legend(title="Share of runs", loc="center left", bbox_to_anchor=(1, 0.5), fontsize=9).set_in_layout(
+        False
+    )
     return figure, [
         Finding(f"Return in the last {LAST} episodes: SARSA", estimate(online["SARSA"]), -25, form=".1f"),
         Finding("The same, in the median run", estimate(online["SARSA"], "median"), form=".1f"),
