@@ -17,14 +17,14 @@ def is_csv(name: str) -> bool:
     return name.lower().endswith((".csv", ".tsv", ".txt"))
 
 
-def make_env(name: str, **arguments: Any) -> Env:
-    """Make the environment with an id, or the one in a CSV file.
+def make_env(name: str | gym.envs.registration.EnvSpec, **arguments: Any) -> Env:
+    """Make the environment with an id or a spec, or the one in a CSV file.
 
     `bins`, `low`, `high` and `edges` go to `Discretize`, and the other arguments to `gym.make`.
     """
     grid = {key: arguments.pop(key) for key in GRID_ARGUMENTS if key in arguments}
     env: Env
-    if is_csv(name):
+    if isinstance(name, str) and is_csv(name):
         for key in arguments.keys() - CSV_ARGUMENTS:
             raise TypeError(f"A CSV takes the arguments {', '.join(CSV_ARGUMENTS)}, and not {key!r}")
         env = TabularEnv(TabularMDP.from_csv(name, start=arguments.get("start")), arguments.get("render_mode"))
