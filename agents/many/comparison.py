@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gym_tdmc.compiler.fields import checked_number
-from gym_tdmc.making import GRID_ARGUMENTS, make_env
+from gym_tdmc.making import GRID_ARGUMENTS
 from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.models import NoModelError
 from gym_tdmc.stack import Env
@@ -21,7 +21,7 @@ from tdmc_agents.core.declaration import algorithm
 from tdmc_agents.core.settings import one_of
 from tdmc_agents.many.cohort import Measure
 from tdmc_agents.many.measures import Score, regret, seconds
-from tdmc_agents.many.parallel import checked_seeds
+from tdmc_agents.many.parallel import check_unlogged, checked_seeds, env_and_maker
 from tdmc_agents.many.runs import Runs, train_many
 from tdmc_agents.many.statistics import STATISTICS, Estimate, estimate, probability_of_improvement
 from tdmc_agents.presets import Preset, find_preset
@@ -30,7 +30,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 CURVES = ("regret", "score", "return")
-POINTS, CURVE_EPISODES = 25, 10
+CURVE_EPISODES = 10
+SHARES = np.geomspace(1e-3, 1, 31)
+"""Where in the budget the curves are measured. Agents differ in speed by factors, so these are even on a log scale."""
 
 
 @dataclass
@@ -95,6 +97,7 @@ def _own_settings(algos: Mapping[str, Any], settings: Mapping[str, Any]) -> dict
         else:
             tabular = [name for name, algo in algos.items() if issubclass(algo, Agent) or setting == "gamma"]
             takers = [name for name in tabular if setting in algos[name].keywords] or tabular or list(algos)
+        check_unlogged({setting: None})
         for name in takers:
             algos[name].check_keywords({setting: None})
             own[name][setting] = settings[key]
@@ -148,7 +151,9 @@ def compare(
         chosen[name] = preset.updated(arguments, own[name], total_timesteps, total_episodes)
 
     # Everything is made once before anything trains, so that a mistake in the last agent wastes no time.
-    envs = {name: make_env(env, **preset.env_args) for name, preset in chosen.items()}
+    envs, makers = {}, {}
+    for name, preset in chosen.items():
+        envs[name], makers[name] = env_and_maker(env, preset.env_args)
     gammas = [classes[name](envs[name], **chosen[name].settings).gamma for name in classes]
     if any(not any(preset.budget.values()) for preset in chosen.values()):
         raise ValueError(f"No preset gives a budget on {env}, so give one in timesteps or in episodes")
@@ -168,12 +173,12 @@ def compare(
     runs = {
         name: train_many(
             classes[name],
-            envs[name],
+            makers[name],
             listed if name in tabular else listed[:n_dqn],
             **preset.budget,
             n_jobs=n_jobs,
             keep="summary",
-            points=POINTS,
+            points=np.ceil(SHARES * (preset.total_episodes or preset.total_timesteps or 0)).astype(int).tolist(),
             track=track,
             final=final,
             progress_bar=progress_bar,

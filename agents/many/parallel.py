@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import math
 import threading
 import uuid
@@ -18,6 +19,7 @@ from gym_tdmc.compiler.batch import bytes_per_copy
 from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.dynamics.base import NotCompilableError
 from gym_tdmc.dynamics.world import World
+from gym_tdmc.making import is_csv, make_env
 from gym_tdmc.stack import Env
 from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.declaration import algorithm
@@ -39,7 +41,8 @@ _cancellations: dict[str, threading.Event] = {}
 
 def checked_seeds(seeds: int | Iterable[int]) -> list[int]:
     """A number of seeds from 0, or the seeds themselves."""
-    given = seeds if isinstance(seeds, Iterable) else range(checked_number("seeds", seeds, int, 1))
+    counted = isinstance(seeds, str) or not isinstance(seeds, Iterable)
+    given: Any = range(checked_number("seeds", seeds, int, 1)) if counted else seeds
     listed = [s if type(s) is int and 0 <= s < 2**62 else checked_number("A seed", s, int, 0) for s in given]
     if not listed:
         raise ValueError("seeds is empty")
@@ -49,11 +52,33 @@ def checked_seeds(seeds: int | Iterable[int]) -> list[int]:
     return listed
 
 
+def check_unlogged(settings: Mapping[str, Any]) -> None:
+    for name in settings.keys() & {"seed", "tensorboard_log", "verbose"}:
+        raise TypeError(f"Sweeps and comparisons set each run's seed and logging themselves, so leave out {name}")
+
+
 def default_settings(algo: Any) -> dict[str, Any]:
     """The value that each keyword of an agent class has when it is not given."""
     if issubclass(algo, Agent):
         return {name: keyword.default for name, keyword in algo.keywords.items()}
     return dict(algo.keywords)
+
+
+def registered_spec(env: Env) -> gym.envs.registration.EnvSpec:
+    """What `gym.make` started from, which a worker may not have in its registry.
+
+    The environment's own spec will not do: it cannot make again the wrappers that an entry point applied.
+    """
+    assert env.unwrapped.spec is not None
+    return gym.spec(env.unwrapped.spec.id)
+
+
+def env_and_maker(name: str, arguments: Mapping[str, Any]) -> tuple[Env, Callable[[], Env]]:
+    """`make_env`'s environment, and a function that makes it again on a worker that lacks the file or the id."""
+    env = make_env(name, **arguments)
+    if is_csv(name):
+        return env, functools.partial(copy_of, env)
+    return env, functools.partial(make_env, registered_spec(env), **arguments)
 
 
 def design_of(
@@ -69,7 +94,7 @@ def design_of(
     source: Any = env
     if isinstance(env, str):
         example = gym.make(env, **env_kwargs or {})
-        source = example.spec  # a worker process may not have the id in its registry
+        source = functools.partial(gym.make, registered_spec(example), **env_kwargs or {})
     elif isinstance(env, gym.Env):
         example = source = copy_of(env)  # what the user does to theirs afterwards must not change the results
     elif not isinstance(example := env(), gym.Env) or example is env():
@@ -124,7 +149,7 @@ def as_finished(
     cancelled = _cancellations[call] = threading.Event()
     parallel = joblib.Parallel(
         n_jobs,
-        prefer="threads" if threads or len(jobs) < 2 else None,
+        prefer="threads" if threads else None,
         return_as="generator_unordered",
         batch_size=batch,
     )
@@ -177,7 +202,7 @@ def over_seeds(
             _explain(env, template.backend, steps_each * len(seeds))
     jobs = [Job(work, design, env if stack else None, block) for block in blocks_of(seeds, most, workers)]
     results: list[list[T]] = [[] for _ in jobs]
-    with contextlib.closing(as_finished(jobs, n_jobs, threads)) as finished:
+    with contextlib.closing(as_finished(jobs, n_jobs, threads or len(jobs) == 1)) as finished:
         for index, done in finished:
             results[index] = done
             if progress:

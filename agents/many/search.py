@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.making import is_csv, make_env
 from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.stack import Env
 from tdmc_agents.many import parallel
@@ -21,6 +21,7 @@ from tdmc_agents.many.grid import label
 from tdmc_agents.many.stack import stacks
 from tdmc_agents.many.store import Store, describe, describe_algo, describe_env
 
+Job = parallel.Job[NDArray[np.float64]]
 STEPS_A_BATCH = 2_000_000
 MOST_JOBS_FOR_THREADS = 500
 """Setting up a job holds Python's lock. Beyond this many, that costs more than starting processes does."""
@@ -42,7 +43,7 @@ def _reason(error: Exception) -> str:
 class _Attempt:
     """A job that answers with its error, if it has one, so that the other jobs go on."""
 
-    job: parallel.Job[NDArray[np.float64]]
+    job: Job
 
     def __call__(self, cancelled: threading.Event | None) -> NDArray[np.float64] | str:
         try:
@@ -71,16 +72,14 @@ class Search:
 
     def _world(self, arguments: Mapping[str, Any]) -> _World:
         if (key := label(sorted(arguments.items()))) not in self.worlds:
-            env = make_env(self.env, **arguments)
+            env, maker = parallel.env_and_maker(self.env, arguments)
             if self.trial.gamma is not None:
                 TabularMDP.from_env(env)  # with no model, fail before training
-            # A worker may have neither the file nor the id, so it gets the environment or its spec.
-            design = Design(self.algo, env if is_csv(self.env) else env.spec)
             facts = describe_env(self.env, arguments, env) if self.store else {}
-            self.worlds[key] = _World(env, design.source, facts, stacks(design, env))
+            self.worlds[key] = _World(env, maker, facts, stacks(Design(self.algo, maker), env))
         return self.worlds[key]
 
-    def _jobs(self, point: Point, seeds: Sequence[int], multiple: int) -> list[parallel.Job[NDArray[np.float64]]]:
+    def _jobs(self, point: Point, seeds: Sequence[int], multiple: int) -> list[Job]:
         world, steps = self._world(point.env_args), self.trial.budget.expected_steps
         design = Design(self.algo, world.source, point.settings)
         stacked = world.stacks and point.settings.get("backend", "auto") in ("auto", "compiled")
@@ -91,6 +90,29 @@ class Search:
         )
         blocks = parallel.blocks_of(seeds, most, multiple)
         return [parallel.Job(self.trial, design, world.env if stacked else None, block) for block in blocks]
+
+    def _outcomes(self, jobs: list[Job]) -> Generator[tuple[int, NDArray[np.float64] | str], None, None]:
+        """The number of each job as it ends, and its results or its error."""
+        workers, threads = parallel.n_workers(self.n_jobs), all(job.env is not None for job in jobs)
+        # Tiny jobs travel together, and share one copy of their environment and its model.
+        steps = max((len(job.seeds) for job in jobs), default=1) * max(self.trial.budget.expected_steps, 1)
+        batch = max(min(STEPS_A_BATCH // steps, len(jobs) // (8 * workers), 64), 1) if threads else 1
+        threads &= len(jobs) <= MOST_JOBS_FOR_THREADS
+        pending, suspects = dict(enumerate(map(_Attempt, jobs))), 0
+        while pending:
+            numbers = [next(iter(pending))] if suspects else list(pending)
+            attempts, suspects = [pending[number] for number in numbers], max(suspects - 1, 0)
+            try:
+                with contextlib.closing(parallel.as_finished(attempts, self.n_jobs, threads, batch)) as finished:
+                    for position, outcome in finished:
+                        del pending[numbers[position]]
+                        yield numbers[position], outcome
+            except BrokenProcessPool as error:
+                # A dying process takes the pool with it. The jobs that were under way run alone, to find whose it was.
+                suspects = workers * batch if len(numbers) > 1 else 0
+                if len(numbers) == 1:
+                    del pending[numbers[0]]
+                    yield numbers[0], _reason(error)
 
     def run(self, points: Sequence[Point], seeds: Sequence[int]) -> tuple[NDArray[np.float64], dict[int, str]]:
         """The results, with a row for each seed and a column for each point, and why some points failed."""
@@ -112,14 +134,9 @@ class Search:
                 jobs += own
                 owners += [index] * len(own)
 
-        # Tiny jobs travel together, and share one copy of their environment and its model.
-        steps = max((len(job.seeds) for job in jobs), default=1) * max(self.trial.budget.expected_steps, 1)
-        stacked = all(job.env is not None for job in jobs)
-        batch = max(min(STEPS_A_BATCH // steps, len(jobs) // (8 * workers), 64), 1) if stacked else 1
-        threads, attempts = stacked and len(jobs) <= MOST_JOBS_FOR_THREADS, [_Attempt(job) for job in jobs]
         with (
             parallel.progress_over(sum(len(job.seeds) for job in jobs), self.progress_bar and bool(jobs)) as progress,
-            contextlib.closing(parallel.as_finished(attempts, self.n_jobs, threads, batch)) as finished,
+            contextlib.closing(self._outcomes(jobs)) as finished,
         ):
             for number, outcome in finished:
                 index, block = owners[number], jobs[number].seeds

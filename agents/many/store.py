@@ -15,8 +15,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 from numpy.typing import ArrayLike
 
 from gym_tdmc.compiler.identity import OUR_PACKAGES
@@ -26,7 +26,7 @@ from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.encoding import encode
 from tdmc_agents.core.files import read_archive, write_archive
 from tdmc_agents.many.criterion import Trial
-from tdmc_agents.many.parallel import default_settings
+from tdmc_agents.many.parallel import default_settings, registered_spec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,17 +42,18 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def _sources(classes: Iterable[type]) -> dict[str, str]:
-    """A hash of the file of each class, and of each of its bases, that the user wrote."""
+def _sources(classes: Iterable[type], *functions: Any) -> dict[str, str]:
+    """A hash of the file of each function, class and base class that the user wrote."""
     sources = {}
-    for cls in {base for each in classes for base in each.__mro__}:
-        if cls.__module__.partition(".")[0] not in VERSIONED:
+    for code in {*functions, *(base for cls in classes for base in cls.__mro__)}:
+        if code.__module__.partition(".")[0] not in VERSIONED:
             try:
-                sources[cls.__qualname__] = _digest(Path(inspect.getfile(cls)).read_bytes())
-            except (OSError, TypeError) as error:
+                name = f"{code.__module__}.{code.__qualname__}"
+                sources[name] = _digest(Path(inspect.getfile(code)).read_bytes())
+            except (AttributeError, OSError, TypeError) as error:
                 raise TypeError(
-                    f"{cls.__name__} is not defined in a file, so a store could not tell when it changes. "
-                    "Move it to a module, or sweep without a store."
+                    f"{code!r} is not defined in a file, so a store could not tell when it changes. "
+                    "Define it in a module, or sweep without a store."
                 ) from error
     return sources
 
@@ -68,12 +69,14 @@ def describe_algo(algo: Any) -> dict[str, Any]:
 
 
 def describe_env(name: str, arguments: Mapping[str, Any], env: Env) -> dict[str, Any]:
-    facts = {"env": name, "env_args": dict(arguments), "env_source": _sources(map(type, layers(env)))}
+    facts: dict[str, Any] = {"env": name, "env_args": dict(arguments)}
     if is_csv(name):
         return facts | {"env": Path(name).name, "env_contents": _digest(Path(name).read_bytes())}
-    spec = gym.spec(env.unwrapped.spec.id)  # type: ignore[union-attr]
+    spec = registered_spec(env)
+    creator: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     wrappers = [dataclasses.asdict(wrapper) for wrapper in spec.additional_wrappers]
-    entry = spec.entry_point if isinstance(spec.entry_point, str) else None
+    facts["env_source"] = _sources(map(type, layers(env)), creator)
+    entry = spec.entry_point if isinstance(spec.entry_point, str) else creator.__qualname__
     return facts | {"env_registered": [spec.id, entry, spec.kwargs, spec.max_episode_steps, wrappers]}
 
 

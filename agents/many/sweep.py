@@ -17,7 +17,7 @@ from tdmc_agents.core.declaration import algorithm
 from tdmc_agents.core.logger import Logger, run_folder, write_hyperparameters
 from tdmc_agents.many.criterion import Criterion, Trial
 from tdmc_agents.many.grid import checked_axes, grid_points, label
-from tdmc_agents.many.parallel import checked_seeds, default_settings
+from tdmc_agents.many.parallel import check_unlogged, checked_seeds, default_settings
 from tdmc_agents.many.search import Point, Search
 from tdmc_agents.many.statistics import Estimate
 from tdmc_agents.many.store import Store
@@ -157,8 +157,7 @@ def sweep(
     settings, env_args = dict(settings or {}), dict(env_args or {})
     agent_axes, env_axes = checked_axes(grid or {}, settings), checked_axes(env_grid or {}, env_args)
     algo.check_keywords(settings | agent_axes)
-    for name in (settings | agent_axes).keys() & {"seed", "tensorboard_log", "verbose"}:
-        raise TypeError(f"A sweep sets each run's seed and logging itself, so leave out {name}")
+    check_unlogged(settings | agent_axes)
     axes = agent_axes | {ENV + name: values for name, values in env_axes.items()}
     varied = grid_points(axes, sample, sample_seed)
     points = [

@@ -32,10 +32,12 @@ def read_sweep_file(path: str | os.PathLike[str]) -> dict[str, Any]:
                 raise ValueError(
                     f"{key} must be {f'a table, under [{key}]' if key in TABLES else 'a value, not a table'}"
                 )
+            if key in ("algo", "env") and not isinstance(value, str):
+                raise ValueError(f"{key} must be text in quotes, not {value!r}")
         for table in arguments.keys() & {"grid", "settings"}:
             arguments[table] = {name: _parsed(value) for name, value in arguments[table].items()}
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not a sweep in TOML and UTF-8: {error}") from error
+        raise ValueError(f"{path} cannot be read as a sweep, in TOML and UTF-8: {error}") from error
     if isinstance(env := arguments.get("env"), str) and is_csv(env):
         arguments["env"] = str(Path(path).parent / env)
     return arguments

@@ -1,6 +1,7 @@
 """How much each setting of a sweep matters."""
 
 import textwrap
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -30,7 +31,7 @@ def _draw_setting(ax: Axes, sweep: Sweep, name: str) -> None:
     ax.plot(places[0], value[0], "*", color=COLOURS[1], markersize=14, label="winner")
     ticks = range(0, len(names), -(-len(names) // MOST_TICKS))
     texts = [f"{sweep.axes[name][i]:.4g}" if type(sweep.axes[name][i]) is float else names[i] for i in ticks]
-    slanted = {"rotation": 30, "ha": "right"} if sum(map(len, texts)) > 30 else {}
+    slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, texts)) > 30 else {}
     ax.set_xticks(ticks, [plot_text(textwrap.fill(text, 28, max_lines=3)) for text in texts], **slanted)
     ax.set(xlabel=plot_text(name), xlim=(-0.5, len(names) - 0.5))
 

@@ -56,7 +56,7 @@ class _Digits(gym.ObservationWrapper[Any, Any, Any]):
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
         self.indexer = Indexer(env.observation_space)
-        self.observation_space = gym.spaces.MultiDiscrete(self.indexer.shape)
+        self.observation_space = gym.spaces.MultiDiscrete(list(self.indexer.shape))
 
     def observation(self, observation: Any) -> Any:
         return _digits(self.indexer, observation)
@@ -157,7 +157,7 @@ class DQN(sb3.DQN):
         super()._update_current_progress_remaining(num_timesteps, total_timesteps)
 
     @_isolated
-    def learn(  # type: ignore[override]
+    def learn(
         self,
         total_timesteps: int | None = None,
         callback: Any = None,
