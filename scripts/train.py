@@ -59,6 +59,8 @@ def _plan(algo: str, env: str, preset_name: str, seed: int | None, **given: Any)
         run = run.updated(total_timesteps=DQN_STEPS if algo == "dqn" else TABULAR_STEPS)
     if seed is None and (seed := run.settings.get("seed")) is None:
         seed = secrets.randbelow(2**31)
+    if preset.sweep and given["env_args"]:
+        words += ". It was tuned without your --env-arg, so it may need more --timesteps"
     click.echo(f"Preset: {words}\nSettings: {spelled(run.settings | {'seed': seed})}")
     return Record(algo, env, run.env_args, run.settings | {"seed": seed}, **run.budget)
 
@@ -70,7 +72,8 @@ def _make_agent(record: Record) -> Any:
             f"{record.env} has continuous observations, and a table needs a grid. Add --env-arg bins=6 and, "
             "where they have no bounds, --env-arg 'low=[...]' --env-arg 'high=[...]'."
         )
-    click.echo(f"Environment: {described(record.env, record.env_args)}")
+    shown = {name: "[...]" if name == "edges" else value for name, value in record.env_args.items()}
+    click.echo(f"Environment: {described(record.env, shown)}")
     if record.env_args.keys() & GRID_ARGUMENTS:
         shape = env.observation_space.nvec.tolist()  # type: ignore[attr-defined]
         click.echo(f"Discretized the observations into {' x '.join(map(str, shape))} = {math.prod(shape):,} cells")

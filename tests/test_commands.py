@@ -112,6 +112,10 @@ def test_settings_and_environment_arguments_reach_the_run():
     assert f"the optimum is {0.9**5:.5g}" in output
 
 
+def test_a_tuned_preset_admits_that_it_was_for_other_arguments():
+    assert "tuned without your --env-arg" in train("--env FrozenLake-v1 --env-arg map_name=8x8 --seed 0")[1]
+
+
 def test_the_classic_preset_and_none():
     run, _ = train("--env TDMC-RandomMDP-v0 --preset classic --seed 0")
     classic = from_preset("q-learning", "TDMC-RandomMDP-v0", preset="classic", seed=0)
