@@ -14,3 +14,14 @@ def register_envs() -> None:
     gym.register("TDMC-Gridworld-v0", "gym_tdmc.envs.gridworld:make_gridworld")
     gym.register("TDMC-WindyGridworld-v0", "gym_tdmc.envs.gridworld:make_gridworld", kwargs={"map_name": "windy"})
     gym.register("TDMC-DynaMaze-v0", "gym_tdmc.envs.gridworld:make_gridworld", kwargs={"map_name": "dyna-maze"})
+    gym.register("TDMC-TwoStep-v0", "gym_tdmc.envs.two_step:TwoStepEnv")
+    laboratory = {
+        "RewardRevaluation": {"task": "revaluation", "kind": "reward"},
+        "TransitionRevaluation": {"task": "revaluation", "kind": "transition"},
+        "PolicyRevaluation": {"task": "revaluation", "kind": "policy"},
+        "LeverPress": {"task": "lever_press"},
+        "LatentMaze": {"task": "latent_maze"},
+        "DetourMaze": {"task": "detour_maze"},
+    }
+    for name, kwargs in laboratory.items():
+        gym.register(f"TDMC-{name}-v0", "gym_tdmc.envs.laboratory:make_task", kwargs=kwargs)

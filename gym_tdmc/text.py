@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection, Sequence
 
 
 def csv_text(name: str) -> str:
@@ -30,3 +31,12 @@ def markdown_text(name: str) -> str:
     """Text that TensorBoard's Markdown shows as it is, inside a table cell too."""
     # Character references work for every symbol, while backslash escapes cover only some.
     return re.sub(r"[^\w ]|_|^ ", lambda match: f"&#{ord(match[0])};", name)
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
+    """Rows of cells as a table for a terminal. The columns numbered in `right` are flush right."""
+    # A line break or an escape code in a name would garble the terminal.
+    columns = [[cell if cell.isprintable() else repr(cell) for cell in column] for column in zip(*rows, strict=True)]
+    pads = [(str.rjust if i in right else str.ljust, max(map(len, column))) for i, column in enumerate(columns)]
+    padded = [[pad(cell, width) for cell in column] for column, (pad, width) in zip(columns, pads, strict=True)]
+    return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))

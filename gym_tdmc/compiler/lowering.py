@@ -164,7 +164,11 @@ def _check_method(cls: Any, name: str, compiled: Any) -> None:
         for store in block.find_insts(numba.core.ir.SetAttr):
             owner = kinds[store.target.name]
             field = getattr(owner.layout.cls, store.attr) if isinstance(owner, StructType) else None
-            if isinstance(field, Variable) and field.kind is not float and isinstance(kinds[store.value.name], types.Float):
+            if (
+                isinstance(field, Variable)
+                and field.kind is not float
+                and isinstance(kinds[store.value.name], types.Float)
+            ):
                 raise errors.TypingError(f"{store.attr!r} cannot hold a float. Give it a float default, such as 0.0.")
 
 

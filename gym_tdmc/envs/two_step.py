@@ -18,10 +18,17 @@ class TwoStepEnv(gym.Env[Any, Any]):
     """
 
     def __init__(
-        self, common: float = 0.7, drift: float = 0.025, bounds: tuple[float, float] = (0.25, 0.75), render_mode: None = None
+        self,
+        common: float = 0.7,
+        drift: float = 0.025,
+        bounds: tuple[float, float] = (0.25, 0.75),
+        render_mode: None = None,
     ) -> None:
         self.task = task = TwoStepDynamics()
-        task.common, task.drift = checked_number("common", common, float, 0, 1), checked_number("drift", drift, float, 0)
+        task.common, task.drift = (
+            checked_number("common", common, float, 0, 1),
+            checked_number("drift", drift, float, 0),
+        )
         task.low, task.high = (checked_number("A bound", bound, float, 0, 1) for bound in bounds)
         if task.low >= task.high:
             raise ValueError(f"bounds must be (low, high) with low < high, not {bounds}")

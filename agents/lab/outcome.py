@@ -1,0 +1,173 @@
+"""Outcome devaluation: train, devalue, probe with learning off, and then let the agents retrain."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gym_tdmc.spaces import Indexer
+from tdmc_agents.exploration import EpsilonGreedy
+from tdmc_agents.lab.measures import greedy_policy
+from tdmc_agents.lab.outcome_task import RANDOM_MDP, Task
+from tdmc_agents.lab.paradigm import Cast, Report, figure
+from tdmc_agents.lab.phases import CONTROL, DEVALUED, Phase
+from tdmc_agents.lab.protocol import Subjects, run_protocol
+from tdmc_agents.lab.results import Results
+from tdmc_agents.many.statistics import estimate
+from tdmc_agents.presets import Preset, find_preset
+from tdmc_agents.schedules import Linear, VisitCount
+
+AGENTS = ["value-iteration", "model-based", "dyna-q", "successor-representation", "q-learning", "sarsa", "monte-carlo"]
+STEP_SIZE_FORM = "monte-carlo, step 0.1"
+RETRAINING_STEPS = 50_000
+REPLAYS_A_PAIR = 50
+"""The rest's replay budget, for each state and action: 1,000 on the reference instance."""
+TRIAL_SUBJECTS = 10
+"""A table of trials covers this many subjects, since each makes tens of thousands of choices."""
+
+
+def cast(task: Task) -> Cast:
+    """The classic settings. Other tasks break ties at random, and cap the planning that each step may cause."""
+    classic = task.name == RANDOM_MDP
+    planners = {} if classic else {"planning_steps": 10}
+    network = (find_preset("dqn", RANDOM_MDP) or Preset()).settings
+    return Cast(
+        [name for name in AGENTS if task.mdp is not None or name != "value-iteration"],
+        {
+            "gamma": task.gamma,
+            "learning_rate": 0.1,
+            "exploration": EpsilonGreedy(0.1),
+            "tie_break": "first" if classic else "random",
+        },
+        {
+            "monte-carlo": {"learning_rate": VisitCount()},
+            "off-policy-monte-carlo": {"learning_rate": 0.0},
+            "dyna-q": {"planning_steps": 2},
+            "model-based": planners,
+            "dqn": {**network, "gamma": task.gamma, "exploration_initial_eps": 0.1, "exploration_final_eps": 0.1},
+        },
+    )
+
+
+def agents_for(
+    task: Task, algos: Iterable[Any] = (), settings: Mapping[str, Any] | None = None, dqn_seeds: int = 3
+) -> dict[str, Subjects]:
+    """The cast, with Monte Carlo in both its forms, and fewer seeds for DQN."""
+    agents = {}
+    for label, each in cast(task).choose(algos, settings).items():
+        agents[label] = dataclasses.replace(each, most=dqn_seeds) if label == "dqn" else each
+        if label == "monte-carlo" and each.settings["learning_rate"] == VisitCount():
+            agents[STEP_SIZE_FORM] = Subjects(each.algo, {**each.settings, "learning_rate": 0.1})
+    return agents
+
+
+def protocol(
+    task: Task, steps: int | None = None, retrain_steps: int = RETRAINING_STEPS, replays: int | None = None
+) -> list[Phase]:
+    """Without `steps`, the random MDP is trained as in the classic protocol, and other tasks for 200,000 steps."""
+    n_pairs = Indexer(task.env.observation_space).size * Indexer(task.env.action_space).size
+    n_points = 100 if task.mdp is not None and task.mdp.n_states <= 20 else 20
+    points = np.unique(np.geomspace(min(30, retrain_steps), retrain_steps, n_points).round().astype(int))
+    followed = dict([next(iter(task.measures().items()))])
+    if task.name != RANDOM_MDP:
+        train = Phase(
+            "train", task.env, steps=steps or 200_000, settings={"exploration": EpsilonGreedy(Linear(1, 0.1, 0.5))}
+        )
+    elif steps is None and task.mdp is not None and task.is_reference:
+        train = Phase("train", task.mdp, episodes=1000)
+    else:
+        train = Phase("train", task.env, steps=steps, episodes=None if steps else 1000)
+    settings = {"exploration": EpsilonGreedy(0.1)} if train.settings else {}
+    replays = REPLAYS_A_PAIR * n_pairs if replays is None else replays
+    return [
+        train,
+        Phase("probe", task.env, devalue=task.devaluation, replays=replays, settings=settings),
+        Phase("retrain", steps=retrain_steps, track=followed, points=points.tolist()),
+    ]
+
+
+def run_task(
+    task: Task,
+    agents: Mapping[str, Subjects],
+    seeds: Sequence[int],
+    trials: bool = False,
+    n_jobs: int = -1,
+    **lengths: Any,
+) -> Results:
+    phases, measures = protocol(task, **lengths), {**task.measures(), "policies": greedy_policy}
+    if any(each.settings.get("exploration") != EpsilonGreedy(0.1) for label, each in agents.items() if label != "dqn"):
+        phases = [dataclasses.replace(phase, settings={}) for phase in phases]  # the user has chosen how to explore
+    # The control group has nothing to recover from, so it stops after the probe.
+    groups = {DEVALUED: phases, CONTROL: phases[:2]}
+    results = Results(medians={"steps to recover"})
+    for group, course in groups.items():
+        results.include(run_protocol(course, agents, seeds, measures, groups=[group], n_jobs=n_jobs), "")
+        if trials and (recorded := [seed for seed in seeds if seed < TRIAL_SUBJECTS]):
+            results.choices |= run_protocol(
+                course, agents, recorded, groups=[group], trials=True, n_jobs=n_jobs
+            ).choices
+    for (agent, group, phase, name), policies in list(results.measures.items()):
+        if name == "policies" and policies.shape[1] <= 100:
+            results.measures[agent, group, phase, "policy"] = np.array(
+                [" ".join(map(str, row)) for row in policies.tolist()]
+            )
+    for agent in agents if task.mdp is not None else ():
+        good = results.get(agent, "retrain", "regret curve") < task.tolerance()
+        first = np.where(good.any(axis=1), results.points["retrain"][good.argmax(axis=1)], np.inf)
+        results.measures[agent, DEVALUED, "retrain", "steps to recover"] = first
+        results.measures[agent, DEVALUED, "retrain", "recovered"] = good[:, -1]
+    return results
+
+
+def _table(results: Results, task: Task) -> tuple[list[list[str]], str]:
+    def cell(agent: str, phase: str, measure: str, spec: str, interval: bool = False) -> str:
+        values = results.get(agent, phase, measure)
+        return f"{estimate(values):{spec}}" if interval else f"{values.mean():{spec}}"
+
+    if task.mdp is None:
+        rows = [["agent", "outcome before", "outcome after", "retrained", "return before", "return after", "retrained"]]
+        for agent in results.agents:
+            shown = (("outcome share", ".0%"), ("return", ".1f"))
+            rows.append(
+                [agent, *(cell(agent, p, *each, p == "probe") for each in shown for p in ("train", "probe", "retrain"))]
+            )
+        return (
+            rows,
+            "Outcome: the share of the greedy policy's steps that deliver it. Return: at the outcome's worth at the time.",
+        )
+    rows = [["agent", "reach before", "reach after", "regret before", "regret after", "steps to recover", "recovered"]]
+    for agent in results.agents:
+        steps = f"{estimate(results.get(agent, 'retrain', 'steps to recover'), 'median'):,.0f}".replace("inf", "never")
+        reach = cell(agent, "train", "reach", ".0%"), cell(agent, "probe", "reach", ".0%", True)
+        regret = cell(agent, "train", "regret", ".3f"), cell(agent, "probe", "regret", ".3f", True)
+        rows.append([agent, *reach, *regret, steps, cell(agent, "retrain", "recovered", ".0%")])
+    return rows, (
+        "After: just after the devaluation, with no new experience. Reach: the chance that the greedy policy reaches the\n"
+        "outcome. Regret: the exact value that it loses. Steps to recover: the median until regret first falls under 5% of\n"
+        f"the optimum. Recovered: the share under it after {results.points['retrain'][-1]:,} steps."
+    )
+
+
+def run(tasks: Sequence[Task], agents: Mapping[str, Subjects], seeds: int, **options: Any) -> Report:
+    """One task with `seeds` subjects, or several tasks with one subject each, scored against its own task's optimum."""
+    task = tasks[0]
+    if len(tasks) == 1:
+        results = run_task(task, agents, range(seeds), **options)
+    else:
+        present = [
+            {label: each for label, each in agents.items() if i < (each.most or len(tasks))} for i in range(len(tasks))
+        ]
+        results = Results.pooled(
+            [run_task(each, present[i], [i], **options) for i, each in enumerate(tasks) if present[i]]
+        )
+    table, legend = _table(results, task)
+    place = task.name if len(tasks) == 1 else f"{len(tasks)} drawn random MDPs"
+    legend = f"On {place}, {task.outcome} is now worth {task.worth:g}.\n{legend}"
+    drawable = len(tasks) == 1 and task.mdp is not None and (task.mdp.grid is not None or task.mdp.n_states <= 20)
+    figures = {"devaluation": figure("plot_devaluation", results, task, place, drawable)}
+    return Report(
+        results, table, legend, figures | ({"policies": figure("plot_policies", results, task)} if drawable else {})
+    )

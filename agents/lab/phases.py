@@ -1,0 +1,97 @@
+"""An experiment as data, and the environments that its phases come to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import gymnasium as gym
+
+from gym_tdmc import RewardDevaluation, StartIn, TabularEnv, TabularMDP
+from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.spaces import Indexer
+from gym_tdmc.stack import Env, as_env
+from tdmc_agents.core.budget import Budget
+from tdmc_agents.many.cohort import Measure
+
+DEVALUED, CONTROL, EVERYONE = "devalued", "control", "all"
+
+
+@dataclass(frozen=True)
+class Devaluation:
+    """An outcome's new worth, as `RewardDevaluation` takes it. If `told`, the agents learn of it away from the task."""
+
+    outcomes: Any = None
+    value: float | None = None
+    scale: float | None = None
+    told: bool = True
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One stage of an experiment. In order: the changes are made, the agents rest, and then they act.
+
+    Attributes:
+        env: The task from now on: an id, an environment or a `TabularMDP`. The first phase needs one.
+        revalued_env: The task from now on, for the devalued group only.
+        devalue: A devaluation from now on, for the devalued group only.
+        settings: New settings from now on, for the agents that have them.
+        replays: The replay budget of a rest.
+        episodes, steps: How long the agents act. With neither, they are only measured.
+        starts: The states in which this phase's episodes start, in turn.
+        max_episode_steps: A time limit for this phase.
+        learning: False makes a probe.
+        extinction: Whether every reward is withheld in this phase.
+        track: Measures to take during the phase, at the start and at `points`, which `train_many` describes.
+    """
+
+    name: str
+    env: Any = None
+    _: KW_ONLY
+    revalued_env: Any = None
+    devalue: Devaluation | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    replays: int = 0
+    episodes: int | None = None
+    steps: int | None = None
+    starts: Sequence[Any] | None = None
+    max_episode_steps: int | None = None
+    learning: bool = True
+    extinction: bool = False
+    track: Mapping[str, Measure] = field(default_factory=dict)
+    points: int | Sequence[int] = 1
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(0) if self.steps is None and self.episodes is None else Budget.of(self.steps, self.episodes)
+
+
+def groups_of(phases: Sequence[Phase]) -> tuple[str, ...]:
+    """Check a protocol, and name its groups: one that devalues anything has a control group."""
+    if not phases or phases[0].env is None:
+        raise ValueError("A protocol needs at least one phase, and its first phase needs an env")
+    if len({phase.name for phase in phases}) < len(phases):
+        raise ValueError(f"Each phase needs a name of its own, not {[phase.name for phase in phases]}")
+    for phase in phases:
+        checked_number("replays", phase.replays, int, 0)
+    devalues = any(phase.devalue is not None or phase.revalued_env is not None for phase in phases)
+    return (DEVALUED, CONTROL) if devalues else (EVERYONE,)
+
+
+def environments(phases: Sequence[Phase], group: str) -> list[Env]:
+    """The environment of each phase, for one group."""
+    envs: list[Env] = []
+    devaluations: list[Devaluation] = []
+    for phase in phases:
+        given = phase.revalued_env if group == DEVALUED and phase.revalued_env is not None else phase.env
+        if given is not None:
+            task = TabularEnv(given) if isinstance(given, TabularMDP) else as_env(given)
+        devaluations += [phase.devalue] if phase.devalue and group == DEVALUED else []
+        env = task if phase.starts is None else StartIn(task, phase.starts)
+        for change in devaluations:
+            env = RewardDevaluation(env, change.outcomes, value=change.value, scale=change.scale)
+        if phase.extinction:
+            env = RewardDevaluation(env, states=range(Indexer(env.observation_space).size))
+        envs.append(env if phase.max_episode_steps is None else gym.wrappers.TimeLimit(env, phase.max_episode_steps))
+    return envs

@@ -1,0 +1,144 @@
+"""Taking agents through a list of phases. Every agent goes through the same calls."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gym_tdmc.limits import check_size
+from gym_tdmc.stack import Env
+from tdmc_agents.core.agent import Agent
+from tdmc_agents.core.declaration import algorithm
+from tdmc_agents.core.learner import Learner
+from tdmc_agents.core.settings import suggestion
+from tdmc_agents.lab.measures import OfPolicy, greedy_policy
+from tdmc_agents.lab.phases import DEVALUED, Phase, environments, groups_of
+from tdmc_agents.lab.results import Results
+from tdmc_agents.lab.trials import CHOICE, Experimenter, Notebook
+from tdmc_agents.many.cohort import Cohort, Design, Measure, checkpoints
+from tdmc_agents.many.parallel import checked_seeds, over_seeds
+from tdmc_agents.many.stack import stacks
+
+
+@dataclass(frozen=True)
+class Subjects:
+    """An agent class or its name, with its settings. `most` caps how many of the seeds it runs."""
+
+    algo: Any
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    most: int | None = None
+
+
+@dataclass(frozen=True)
+class _Course:
+    """What one group of one agent goes through."""
+
+    label: str
+    group: str
+    phases: Sequence[Phase]
+    envs: Sequence[Env]
+    measures: Mapping[str, Measure]
+    trials: bool
+
+    def __call__(self, cohort: Cohort) -> Results:
+        results = Results({self.label: cohort.seeds})
+        for index, phase in enumerate(self.phases):
+            if index and self.envs[index] is not self.envs[index - 1]:
+                cohort.set_env(self.envs[index])
+            if settings := {key: value for key, value in phase.settings.items() if key in cohort.design.algo.keywords}:
+                cohort.configure(**settings)
+            if phase.devalue is not None and phase.devalue.told and self.group == DEVALUED:
+                cohort.revalue(phase.devalue.outcomes, phase.devalue.value, scale=phase.devalue.scale)
+            if phase.replays:
+                cohort.rest(phase.replays)
+            taken = self.act(cohort, phase, results) | {
+                name: np.array(each(cohort)) for name, each in self.measures.items()
+            }
+            results.measures |= {(self.label, self.group, phase.name, name): values for name, values in taken.items()}
+        return results
+
+    def act(self, cohort: Cohort, phase: Phase, results: Results) -> dict[str, Any]:
+        budget, notebook = phase.budget, Notebook() if self.trials else None
+        plain = notebook is None and (phase.learning or budget.steps == 0)
+        cohort.make_learner = (
+            Learner if plain else functools.partial(Experimenter, learning=phase.learning, notebook=notebook)
+        )
+        points = checkpoints(budget, phase.points)
+        track = {name: greedy_policy if isinstance(each, OfPolicy) else each for name, each in phase.track.items()}
+        tracked = cohort.learn(budget, points, track)
+        taken = {}
+        for name, each in phase.track.items():
+            taken[f"{name} curve"] = each.score(cohort, tracked[name]) if isinstance(each, OfPolicy) else tracked[name]
+            results.points[phase.name] = np.append(0, points)
+        if budget.steps:
+            episodes, returns, steps = cohort.ledger.sums.sum(axis=2)
+            with np.errstate(invalid="ignore"):
+                taken |= {
+                    "episodes": episodes,
+                    "episode return": returns / episodes,
+                    "episode length": steps / episodes,
+                }
+        if notebook is not None:
+            rows, choices = notebook.sorted()
+            columns = {name: choices[name] for name in CHOICE.names or ()}
+            results.choices[self.label, self.group, phase.name] = {"subject": np.asarray(cohort.seeds)[rows], **columns}
+        return taken
+
+
+def _check(designs: Mapping[str, Design], phases: Sequence[Phase], envs: Iterable[Env], trials: bool) -> None:
+    """Fail before any work."""
+    keywords = [key for design in designs.values() for key in design.algo.keywords]
+    for key in {key for phase in phases for key in phase.settings} - {*keywords, *algorithm("q-learning").keywords}:
+        raise TypeError(f"No agent has the setting {key!r}. {suggestion(key, keywords)}")
+    for label, design in designs.items():
+        design.algo.check_keywords(design.settings)
+        if issubclass(design.algo, Agent):
+            agent = design.make_agent(0, design.source)
+            for env in envs:
+                agent._check_spaces(env)
+        elif trials or any(phase.budget.steps and not phase.learning for phase in phases):
+            raise ValueError(f"{label} is not a tabular agent, so it cannot act in a probe or give a table of trials")
+
+
+def run_protocol(
+    phases: Sequence[Phase],
+    agents: Mapping[str, Subjects] | Iterable[Any],
+    seeds: int | Iterable[int] = 100,
+    measures: Mapping[str, Measure] | None = None,
+    *,
+    trials: bool = False,
+    groups: Iterable[str] | None = None,
+    n_jobs: int = -1,
+) -> Results:
+    """Run one subject for each seed, agent and group through the phases, and take `measures` after each phase.
+
+    `agents` maps labels to `Subjects`, or lists agent classes or names. If a phase devalues anything there are two
+    groups, "devalued" and "control", with the same seeds. `trials` records every choice.
+    """
+    listed = checked_seeds(seeds)
+    if not isinstance(agents, Mapping):
+        agents = {algorithm(algo).name: Subjects(algo) for algo in agents}
+    envs = {group: environments(phases, group) for group in groups_of(phases) if groups is None or group in groups}
+    first = next(iter(envs.values()))[0]
+    designs = {label: Design(algorithm(each.algo), first, dict(each.settings)) for label, each in agents.items()}
+    _check(designs, phases, [env for course in envs.values() for env in course], trials)
+    if trials:
+        least = sum(phase.episodes or phase.steps or 0 for phase in phases) * len(listed) * len(agents) * len(envs)
+        check_size(least * CHOICE.itemsize, "The table of trials")
+    steps = sum(phase.budget.expected_steps for phase in phases)
+    results = Results()
+    for label, each in agents.items():
+        for group, course in envs.items():
+            design = Design(designs[label].algo, course[0], designs[label].settings)
+            work = _Course(label, group, phases, course, measures or {}, trials)
+            stack = all(stacks(design, env) for env in course)
+            blocks = over_seeds(work, design, course[0], listed[: each.most], steps, n_jobs, stack=stack)
+            results.include(Results.pooled(blocks), "")
+    for phase in phases:
+        done = [values.min() for key, values in results.measures.items() if key[2:] == (phase.name, "episodes")]
+        phase.budget.report_cap(phase.budget.last_episode - int(min(done, default=phase.budget.last_episode)))
+    return results

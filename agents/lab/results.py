@@ -1,0 +1,115 @@
+"""`Results`: what an experiment measured, as arrays and as tidy tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tdmc_agents.core.settings import one_of
+from tdmc_agents.lab.phases import DEVALUED, EVERYONE
+from tdmc_agents.many.statistics import estimate
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+KEY = ("agent", "group", "phase", "measure")
+Key = tuple[str, str, str, str]
+
+
+@dataclass
+class Results:
+    """`measures[agent, group, phase, measure]` has a row for each subject. A tracked one also has a column for each
+    of `points[phase]`."""
+
+    subjects: dict[str, Sequence[int]] = field(default_factory=dict)
+    measures: dict[Key, NDArray[Any]] = field(default_factory=dict)
+    points: dict[str, NDArray[np.int64]] = field(default_factory=dict)
+    choices: dict[tuple[str, str, str], dict[str, NDArray[Any]]] = field(default_factory=dict)
+    medians: set[str] = field(default_factory=set)
+    """The measures that the summary gives by their median, and not their mean."""
+
+    @property
+    def agents(self) -> list[str]:
+        return list(self.subjects)
+
+    def get(self, agent: str, phase: str, measure: str, group: str | None = None) -> NDArray[Any]:
+        """One measure of each subject, by default in the devalued group."""
+        key: Any = (
+            agent,
+            group or (DEVALUED if any(key[1] == DEVALUED for key in self.measures) else EVERYONE),
+            phase,
+            measure,
+        )
+        for depth, name in enumerate(KEY) if key not in self.measures else ():
+            one_of(
+                f"The {name}",
+                key[depth],
+                list(dict.fromkeys(k[depth] for k in self.measures if k[:depth] == key[:depth])),
+            )
+        return self.measures[key]
+
+    def _numbers(self) -> list[tuple[Key, NDArray[Any]]]:
+        return [(key, values) for key, values in self.measures.items() if values.ndim == 1]
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each agent, group, phase and subject, with a column for each measure."""
+        import pandas as pd
+
+        blocks: dict[tuple[str, ...], dict[str, Any]] = {}
+        for key, values in self._numbers():
+            labels = {**dict(zip(KEY, key[:3], strict=False)), "subject": self.subjects[key[0]]}
+            blocks.setdefault(key[:3], labels)[key[3]] = values
+        return pd.concat(map(pd.DataFrame, blocks.values()), ignore_index=True)
+
+    def summary(self) -> pd.DataFrame:
+        """Each measure over the subjects, with its 95% bootstrap interval."""
+        import pandas as pd
+
+        rows = []
+        for key, values in self._numbers():
+            if values.dtype.kind in "biuf":
+                statistic = "median" if key[3] in self.medians else "mean"
+                rows.append((*key, len(values), statistic, *estimate(values, statistic)))
+        return pd.DataFrame(rows, columns=[*KEY, "subjects", "statistic", "value", "low", "high"])
+
+    def trials(self) -> pd.DataFrame:
+        """One row for each choice. A trial is an episode, and `step` counts the choices within it."""
+        import pandas as pd
+
+        if not self.choices:
+            raise ValueError("No choices were recorded. Run the protocol with trials=True.")
+        sizes = [len(columns["subject"]) for columns in self.choices.values()]
+        labels = {
+            name: pd.Categorical(column, list(dict.fromkeys(column))).repeat(sizes)
+            for name, column in zip(KEY, zip(*self.choices, strict=True), strict=False)
+        }
+        blocks = list(self.choices.values())
+        return pd.DataFrame(labels | {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
+
+    def include(self, other: Results, prefix: str) -> None:
+        """Add another protocol's results for the same subjects, with `prefix` before the names of its phases."""
+        self.subjects |= other.subjects
+        self.measures |= {(a, g, prefix + phase, m): values for (a, g, phase, m), values in other.measures.items()}
+        self.choices |= {(a, g, prefix + phase): columns for (a, g, phase), columns in other.choices.items()}
+        self.points |= {prefix + phase: points for phase, points in other.points.items()}
+
+    @classmethod
+    def pooled(cls, parts: Sequence[Results]) -> Results:
+        """The results of one protocol on other subjects, as one."""
+        first = parts[0]
+        return cls(
+            {agent: [seed for part in parts for seed in part.subjects.get(agent, ())] for agent in first.subjects},
+            {key: np.concatenate([p.measures[key] for p in parts if key in p.measures]) for key in first.measures},
+            first.points,
+            {
+                key: {
+                    name: np.concatenate([p.choices[key][name] for p in parts if key in p.choices]) for name in columns
+                }
+                for key, columns in first.choices.items()
+            },
+            first.medians,
+        )

@@ -1,0 +1,166 @@
+"""`tdmc devalue`: the experiments that tell habit from goal-directed control."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from gym_tdmc.making import GRID_ARGUMENTS
+from gym_tdmc.text import aligned
+from tdmc_agents.core.encoding import encode, parse
+from tdmc_agents.core.logger import Logger
+from tdmc_agents.lab import maze, outcome, overtraining, revaluation, two_step
+from tdmc_agents.lab.outcome_task import RANDOM_MDP, Task
+from tdmc_agents.lab.paradigm import Report
+from tdmc_agents.lab.phases import DEVALUED
+from tdmc_agents.many.tables import write_csv
+from tdmc_agents.presets import Preset, find_preset
+from tdmc_scripts.options import (
+    Count,
+    algos_option,
+    command,
+    env_args_option,
+    jobs_option,
+    new_folder,
+    out_option,
+    settings_option,
+)
+
+PARADIGMS: dict[str, Any] = {
+    "revaluation": revaluation,
+    "two-step": two_step,
+    "overtraining": overtraining,
+    "maze": maze,
+}
+CARTPOLE_GRIDS = {
+    "TDMC-CartPole-v0": {"n_edges": [3, 1, 5, 5], "bounds": [0.8, 1, 0.08, 1]},
+    "CartPole-v1": {"edges": [[-0.8, 0, 0.8], [0], [-0.08, -0.04, 0, 0.04, 0.08], [-1, -0.5, 0, 0.5, 1]]},
+}
+"""Coarse enough to learn quickly, with an edge at the centre of the track."""
+
+
+def _tasks(
+    env: str | None, env_args: dict[str, Any], mdps: int | None, gamma: float | None, **change: Any
+) -> list[Task]:
+    env = env or RANDOM_MDP
+    if mdps is not None and (env != RANDOM_MDP or "mdp_seed" in env_args):
+        raise click.UsageError("--mdps draws random MDPs, so it goes with neither --env nor mdp_seed")
+    preset = find_preset("sarsa", env) or Preset()
+    if not env_args.keys() & {*GRID_ARGUMENTS, "n_edges", "bounds"}:
+        env_args = CARTPOLE_GRIDS.get(env, preset.env_args) | env_args
+    gamma = preset.settings.get("gamma", 0.99) if gamma is None else gamma
+    drawn = [{}] if mdps is None else [{"mdp_seed": seed} for seed in range(mdps)]
+    return [Task.of(env, env_args | draw, gamma, **change) for draw in drawn]
+
+
+def _log(report: Report, folder: Path) -> None:
+    """A TensorBoard run for each agent: its curves over the steps of a phase, and its summary at step 0."""
+    results, summary = report.results, report.results.summary()
+    for agent in results.agents:
+        logger = Logger(folder / agent.replace(", ", "-").replace(" ", "-"))
+        for row in summary[summary.agent == agent].itertuples():
+            logger.record(f"{row.phase}/{row.group} {row.measure}", row.value)
+        logger.dump(0)
+        for (owner, group, phase, name), curves in results.measures.items():
+            if (owner, group) == (agent, DEVALUED) and name.endswith(" curve"):
+                for step, mean in zip(results.points[phase], np.mean(curves, axis=0), strict=True):
+                    logger.record(f"eval/{name.removesuffix(' curve')}", mean)
+                    logger.dump(step)
+        logger.close()
+
+
+def _write(report: Report, folder: Path, trials: bool, hbayesdm: bool) -> None:
+    from tdmc_agents.plots.style import save_figure
+
+    results = report.results
+    write_csv(results.summary(), folder / "summary.csv")
+    write_csv(results.to_frame(), folder / "subjects.csv")
+    if trials:
+        write_csv(results.trials(), folder / "trials.csv")
+    for agent in results.agents if hbayesdm else ():
+        two_step.hbayesdm_table(results, agent).to_csv(folder / f"hbayesdm-{agent}.txt", sep="\t", index=False)
+    _log(report, folder / "tensorboard")
+    for index, (name, draw) in enumerate(report.figures.items()):
+        picture = draw()
+        for suffix in ("png", "pdf") if index == 0 else ("png",):
+            save_figure(picture, folder / f"{name}.{suffix}")
+
+
+@command
+@click.option("--paradigm", type=click.Choice(["outcome", *PARADIGMS]), default="outcome", help="The experiment.")
+@algos_option("The agents, by name, in place of the paradigm's own. The outcome paradigm takes dqn too.")
+@click.option(
+    "--seeds", type=Count(), help="Simulated subjects for each agent and group.  [default: 200; 30 with --env]"
+)
+@settings_option
+@click.option("--trials", is_flag=True, help="Also write a table with a row for each choice.")
+@click.option("--hbayesdm", is_flag=True, help="Two-step: also write each agent's trials in hBayesDM's layout.")
+@click.option("--env", metavar="ID_OR_CSV", help="Outcome: the task, in place of the random MDP.")
+@env_args_option
+@click.option(
+    "--outcome", "outcomes", multiple=True, metavar="STATE", help="Outcome: a state to devalue. Repeat it for more."
+)
+@click.option(
+    "--worth", type=float, help="Outcome: its new worth.  [default: 0, or aversive if 0 would change nothing]"
+)
+@click.option("--mdps", type=Count(), help="Outcome: draw this many random MDPs, with one subject on each.")
+@click.option("--timesteps", "steps", type=Count(), help="Outcome: the length of training, in place of the task's own.")
+@click.option("--retrain-steps", type=Count(), help="Outcome: the length of retraining.  [default: 50000]")
+@click.option("--replays", type=click.IntRange(0), help="Outcome: the rest's budget.  [default: 50 a state and action]")
+@click.option("--dqn-seeds", type=Count(), help="Outcome: the subjects for DQN, which is slow.  [default: 3]")
+@jobs_option
+@out_option
+def main(
+    paradigm: str,
+    algos: list[str],
+    seeds: int | None,
+    settings: dict[str, Any],
+    trials: bool,
+    hbayesdm: bool,
+    n_jobs: int,
+    out: Path,
+    **outcome_options: Any,
+) -> None:
+    """Devalue a reward, and see which agents adapt at once and which keep their habit.
+
+    With no arguments: train planners and learners on the random MDP, make its goal worthless, probe them with
+    learning off, and let them retrain. It prints a table, and writes figures, CSV files and TensorBoard logs.
+    """
+    given = {name: value for name, value in outcome_options.items() if value not in (None, (), {})}
+    if given and paradigm != "outcome":
+        flag = next(p.opts[0] for p in click.get_current_context().command.params if p.name in given)
+        raise click.UsageError(f"{flag} is for the outcome paradigm only")
+    if hbayesdm and paradigm != "two-step":
+        raise click.UsageError("--hbayesdm is for the two-step paradigm only")
+    if seeds and "mdps" in given:
+        raise click.UsageError("--mdps runs one subject on each MDP, so it does not go with --seeds")
+    seeds = seeds or given.get("mdps") or (30 if "env" in given else 200)
+    click.echo(f"Running the {paradigm} paradigm. An agent is compiled the first time that it is used.", err=True)
+    if paradigm == "outcome":
+        change = {"outcomes": [parse(text) for text in given.get("outcomes", ())], "worth": given.get("worth")}
+        tasks = _tasks(given.get("env"), given.get("env_args", {}), given.get("mdps"), settings.get("gamma"), **change)
+        agents = outcome.agents_for(tasks[0], algos, settings, given.get("dqn_seeds", 3))
+        lengths = {name: given[name] for name in ("steps", "retrain_steps", "replays") if name in given}
+        report = outcome.run(tasks, agents, seeds, trials=trials, n_jobs=n_jobs, **lengths)
+    else:
+        agents = PARADIGMS[paradigm].CAST.choose(algos, settings)
+        report = PARADIGMS[paradigm].run(agents, seeds, trials=trials, n_jobs=n_jobs)
+    click.echo(
+        f"\n{aligned(report.table)}\n\n{report.legend}\nBrackets: 95% bootstrap intervals over {seeds:,} subjects."
+    )
+    folder = new_folder(out, "devalue", paradigm)
+    record = {
+        "paradigm": paradigm,
+        "seeds": seeds,
+        **given,
+        "agents": {name: dict(a.settings) for name, a in agents.items()},
+    }
+    (folder / "settings.json").write_text(json.dumps(encode(record), indent=1), encoding="utf-8")
+    _write(report, folder, trials, hbayesdm)
+    click.echo(f"\nThe figure is {folder / next(iter(report.figures))}.png, with the tables and logs beside it.")
+
+
+if __name__ == "__main__":
+    main()
