@@ -9,9 +9,13 @@ from tdmc_agents.core.prediction import PredictionAgent
 from tdmc_agents.core.settings import Setting
 from tdmc_agents.evaluation import evaluate
 from tdmc_agents.exploration import UCB, EpsilonGreedy, Softmax
+from tdmc_agents.many.comparison import compare
+from tdmc_agents.many.measures import Score
 from tdmc_agents.many.runs import Runs, train_many
 from tdmc_agents.many.statistics import estimate, probability_of_improvement
+from tdmc_agents.many.sweep import sweep
 from tdmc_agents.planning import policy_values, solve
+from tdmc_agents.presets import from_preset
 from tdmc_agents.rules.actor_critic import ActorCritic
 from tdmc_agents.rules.double_q_learning import DoubleQLearning
 from tdmc_agents.rules.dyna_q import DynaQ
@@ -58,6 +62,7 @@ __all__ = [
     "QLearning",
     "Runs",
     "SARSALambda",
+    "Score",
     "Setting",
     "Softmax",
     "SuccessorRepresentation",
@@ -68,10 +73,13 @@ __all__ = [
     "Variable",
     "VisitCount",
     "algorithm",
+    "compare",
     "estimate",
     "evaluate",
+    "from_preset",
     "policy_values",
     "probability_of_improvement",
     "solve",
+    "sweep",
     "train_many",
 ]

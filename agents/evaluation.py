@@ -75,8 +75,11 @@ def env_of(model: Any) -> Any:
     return env if isinstance(env, gym.Env) else getattr(env, "envs", [env])[0]
 
 
-def copy_of(env: Any) -> Env:
-    """An environment that behaves like this one, and whose episodes are not recorded with this one's."""
+def copy_of(env: Any, base: Env | None = None) -> Env:
+    """An environment that behaves like this one, and whose episodes are not recorded with this one's.
+
+    With `base`, only the wrappers are copied, and they wrap that.
+    """
     if not isinstance(env, gym.Env):
         env = getattr(env, "envs", [env])[0]
     if not isinstance(env, gym.Env):
@@ -88,7 +91,7 @@ def copy_of(env: Any) -> Env:
             for layer in layers(env)
             if class_name(layer) in RECORDERS and hasattr(layer, "results_writer")
         }
-        return copy.deepcopy(env, files)
+        return copy.deepcopy(env, files if base is None else {**files, id(env.unwrapped): base})
     except Exception as error:
         raise TypeError(
             f"{env} cannot be copied ({error}). Pass a separate environment, and to evaluate() also copy_env=False."

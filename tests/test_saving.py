@@ -19,7 +19,7 @@ from tdmc_agents import ALGORITHMS, SARSA, Agent, MonteCarlo, QLearning, Softmax
 from tdmc_agents.callbacks import Checkpoints
 
 MDP = "TDMC-RandomMDP-v0"
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parent / "data"
 BUILT_IN = [name for name, algo in ALGORITHMS.items() if algo.__module__.startswith("tdmc_agents")]
 
 
@@ -95,7 +95,7 @@ def test_a_copy_learns_apart_from_the_original(duplicate):
 
 
 @pytest.mark.parametrize(
-    "path", sorted(FIXTURES.glob("agents-v*/*.zip")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+    "path", sorted(FIXTURES.glob("agents_v*/*.zip")), ids=lambda path: f"{path.parent.name}-{path.stem}"
 )
 def test_files_of_every_format_version_open_whole(path):
     agent = Agent.load(path, RewardDevaluation(gym.make(MDP)))
@@ -109,7 +109,7 @@ def test_files_of_every_format_version_open_whole(path):
 
 
 def test_each_agent_has_a_stored_file():
-    assert {path.stem for path in FIXTURES.glob("agents-v*/*.zip")} == set(BUILT_IN)
+    assert {path.stem for path in FIXTURES.glob("agents_v*/*.zip")} == set(BUILT_IN)
 
 
 def rewritten(change=lambda header: None, **members):

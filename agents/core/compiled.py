@@ -1,5 +1,6 @@
 """The compiled driver: rule and dynamics in one machine-code loop."""
 
+import sys
 import time
 from typing import Any
 
@@ -9,6 +10,10 @@ from gym_tdmc.compiler.native import Native
 from gym_tdmc.compiler.struct import Struct
 from gym_tdmc.dynamics.world import World
 from tdmc_agents.core.learner import Learner
+
+
+CLOCK = time.perf_counter if sys.platform == "win32" else time.thread_time
+"""A thread's own time leaves out its waits for other threads. Windows counts it too coarsely for a short chunk."""
 
 
 class Loop(Struct):
@@ -40,9 +45,9 @@ class Pace:
 
     def time(self, kernel: Native, clock: Any, n_seeds: int = 1) -> float:
         """Run a chunk, learn from how far it moved `clock()`, and return the seconds that it took."""
-        before, started = clock(), time.perf_counter()
+        before, started = clock(), CLOCK()
         kernel()
-        seconds = time.perf_counter() - started + 1e-9
+        seconds = CLOCK() - started + 1e-9
         if taken := clock() - before:
             self.step_seconds = seconds / taken
             self.steps = max(

@@ -29,7 +29,7 @@ KINDS = {
     **dict.fromkeys(("model-based", "prioritized-sweeping"), "learns a model"),
     "dyna-q": "replays a learned model",
     "successor-representation": "learns where it will go",
-    "hybrid": "half and half",
+    "hybrid": "a mix of the two",
     "value-free-habit": "habit and goal, arbitrated",
     **dict.fromkeys(("q-learning", "sarsa", "sarsa-lambda", "expected-sarsa", "monte-carlo", "dqn"), "model-free"),
 }
@@ -69,7 +69,7 @@ def _bars(ax: Axes, names: Sequence[str], series: Mapping[str, tuple[str, Sequen
 @styled
 def plot_passes(results: Results, tests: Mapping[str, str], title: str, label: str, mazes: Any = None) -> Figure:
     agents, height = results.agents, 1.5 + 0.6 * len(results.agents)
-    figure = Plot(figsize=(2 + 3.2 * len(tests), height + 2.2 * bool(mazes)))
+    figure = Plot(figsize=(3.6 + 3.1 * len(tests), height + 2.2 * bool(mazes)))
     grid = figure.subplots(
         1 + bool(mazes), len(tests), squeeze=False, height_ratios=[2.2, height - 1] if mazes else None
     )
@@ -88,7 +88,7 @@ def plot_passes(results: Results, tests: Mapping[str, str], title: str, label: s
             grid[0, column].plot(*divmod(place, maze.grid.columns)[::-1], "o", color=ORANGE, markersize=9)
             grid[0, column].set(xticks=[], yticks=[], xlabel="", ylabel="")
         grid[0, column].set_title(name)
-    grid[-1, -1].legend(loc="upper right")
+    grid[-1, -1].legend(loc="upper left", bbox_to_anchor=(1, 1))
     figure.suptitle(title)
     _caption(figure, results, "Whiskers", "The dot is where the subject is placed. " if mazes else "")
     return figure
@@ -151,7 +151,7 @@ def _policy_pairs(axes: Any, results: Results, task: Task, agents: Sequence[str]
             scale = draw_grid(ax, mdp, policy, values, limits=limits)
             ax.set(xticks=[], yticks=[], xlabel="", ylabel="")
         else:
-            scale = draw_mdp(ax, mdp, policy, values, limits=limits, highlight=changed, legend=index == 0)
+            scale = draw_mdp(ax, mdp, policy, values, limits=limits, highlight=changed, legend=False)
         verdict = (
             f"after: {len(changed)} choice{'s' * (len(changed) != 1)} changed" if len(changed) else "after: no change"
         )
@@ -163,9 +163,13 @@ def _policy_pairs(axes: Any, results: Results, task: Task, agents: Sequence[str]
     )
 
 
-POLICY_KEY = (
-    "Arrows: the commonest greedy policy. Episodes start at the thick rim, and end at a double one. Rings: changed."
-)
+def _policy_key(task: Task) -> str:
+    if task.mdp is None or task.mdp.grid is not None:
+        return "Arrows: the commonest greedy policy."
+    return (
+        "Arrows: where the commonest greedy policy leads, in a colour for each action. "
+        "Thick rim: start. Double rim: end. Red ring: the choice has changed."
+    )
 
 
 @styled
@@ -174,7 +178,7 @@ def plot_policies(results: Results, task: Task) -> Figure:
     figure = Plot(figsize=(12, 2.9 * rows + 0.6))
     _policy_pairs(figure.subplots(rows, 4, squeeze=False).ravel(), results, task, results.agents)
     figure.suptitle(f"Policies before and just after {plot_text(task.outcome)} becomes worth {task.worth:g}")
-    figure.supxlabel(POLICY_KEY if task.mdp and not task.mdp.grid else POLICY_KEY.partition(" Episodes")[0], fontsize=9)
+    figure.supxlabel(_policy_key(task), fontsize=9)
     return figure
 
 
@@ -191,9 +195,7 @@ def plot_devaluation(results: Results, task: Task, place: str, with_policies: bo
         upper, lower = figure.subfigures(2, height_ratios=[3.3, 4.8])
         contrast = dict.fromkeys([agents[0], "q-learning" if "q-learning" in agents else agents[-1]])
         _policy_pairs(upper.subplots(1, 4), results, task, list(contrast))
-        upper.supxlabel(
-            POLICY_KEY if task.mdp and not task.mdp.grid else POLICY_KEY.partition(" Episodes")[0], fontsize=9
-        )
+        upper.supxlabel(_policy_key(task), fontsize=9)
     left, right = lower.subplots(1, 2, width_ratios=[1, 1.25])
     groups = {"not devalued (control)": (GREY, CONTROL), "devalued": (ORANGE, DEVALUED)}
     series = {
@@ -206,12 +208,11 @@ def plot_devaluation(results: Results, task: Task, place: str, with_policies: bo
     left.set_xlabel("Chance of reaching the outcome" if task.mdp else "Share of steps that deliver the outcome")
     left.legend(loc="lower center", bbox_to_anchor=(0.5, 0.99), ncols=2, fontsize=9, borderpad=0.1)
     steps = results.points["retrain"]
+    shown = np.unique(np.searchsorted(steps, [0, *np.geomspace(1, steps[-1], 80).round()]))
     for agent in agents:
-        draw_band(right, steps, results.get(agent, "retrain", f"{followed} curve"), plot_text(agent))
+        draw_band(right, steps[shown], results.get(agent, "retrain", f"{followed} curve")[:, shown], plot_text(agent))
     right.set_xscale("symlog", linthresh=max(steps[1], 1), linscale=0.3)
-    right.set_xticks(
-        ticks := [0, *(10**k for k in range(2, 10) if 10**k <= steps[-1])], [f"{tick:,}" for tick in ticks]
-    )
+    right.set_xticks(ticks := [0, *(10**k for k in range(10) if 10**k <= steps[-1])], [f"{tick:,}" for tick in ticks])
     right.xaxis.set_minor_locator(NullLocator())
     right.set(xlabel="Steps of new experience (log scale)", xlim=(0, steps[-1]))
     right.set_title("It has to be unlearned by experience", pad=22)

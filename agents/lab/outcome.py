@@ -69,8 +69,9 @@ def protocol(
 ) -> list[Phase]:
     """Without `steps`, the random MDP is trained as in the classic protocol, and other tasks for 200,000 steps."""
     n_pairs = Indexer(task.env.observation_space).size * Indexer(task.env.action_space).size
-    n_points = 100 if task.mdp is not None and task.mdp.n_states <= 20 else 20
-    points = np.unique(np.geomspace(min(30, retrain_steps), retrain_steps, n_points).round().astype(int))
+    # A greedy policy flickers, so sparse checks would see its first recovery late.
+    n_points = 400 if task.mdp is not None and task.mdp.n_states <= 20 else 25
+    points = np.unique(np.geomspace(1, retrain_steps, n_points).round().astype(int))
     followed = dict([next(iter(task.measures().items()))])
     if task.name != RANDOM_MDP:
         train = Phase(

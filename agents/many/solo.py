@@ -74,7 +74,7 @@ class _Sampler(Callback):
 class Solo(Cohort):
     def __init__(self, design: Design, seed: int, cancelled: threading.Event | None = None) -> None:
         self.design, self.seeds, self.env, self.cancelled = design, [seed], design.make_env(), cancelled
-        self.model = design.make_agent(seed, self.env)
+        self.model, self.task = design.make_agent(seed, self.env), getattr(design.source, "unwrapped", None)
 
     @property
     def gamma(self) -> float:
@@ -105,7 +105,9 @@ class Solo(Cohort):
         return stacked(sampler.samples)
 
     def set_env(self, env: Env) -> None:
-        env = copy_of(env)
+        # New wrappers around the same task go around this seed's own copy of it, whose state may outlast an episode.
+        same_task, self.task = env.unwrapped is self.task, env.unwrapped
+        env = copy_of(env, self.env.unwrapped if same_task else None)
         env.np_random, self.env = self.env.np_random, env
         self.model.set_env(env)
         self.model._env_seed = None

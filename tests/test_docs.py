@@ -1,0 +1,61 @@
+"""The manual's examples run, its links lead somewhere, and it names every agent, setting and environment."""
+
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+
+from tdmc_agents import ALGORITHMS
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def script_of(page):
+    """A page's Python blocks and its `tdmc` lines, in order, as one program."""
+    lines = ["from tdmc_scripts.main import main as _tdmc"]
+    for language, block in re.findall(r"^```(python|bash)\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M):
+        if language == "python":
+            lines.append(block)
+        else:
+            commands = [shlex.split(line, comments=True) for line in block.replace("\\\n", " ").splitlines()]
+            lines += [
+                f"assert not _tdmc({words[1:]}, standalone_mode=False)" for words in commands if words[:1] == ["tdmc"]
+            ]
+    return "\n".join(lines) if len(lines) > 1 else None
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if script_of(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path):
+    result = subprocess.run([sys.executable, "-c", script_of(page)], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_manual_names_everything():
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    built_in = [algo for algo in ALGORITHMS.values() if algo.__module__.startswith("tdmc_agents")]
+    names = {word for algo in built_in for word in (algo.name, algo.__name__, *algo.keywords)}
+    names |= {name for name in gym.registry if name.startswith("TDMC-")}
+    assert sorted(name for name in names if f"`{name}" not in manual) == []
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text(encoding="utf-8")] == []
+
+
+def test_every_package_is_listed_for_the_wheel():
+    setuptools = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["setuptools"]
+    found = {
+        ".".join((name, *path.parent.relative_to(ROOT / place).parts))
+        for name, place in setuptools["package-dir"].items()
+        for path in (ROOT / place).rglob("*.py")
+    }
+    assert found == set(setuptools["packages"])
