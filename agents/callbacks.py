@@ -17,6 +17,7 @@ from tdmc_agents.core.attachment import indexers
 from tdmc_agents.core.callback import Callback
 from tdmc_agents.core.logger import record_picture
 from tdmc_agents.core.prediction import greedy_policy_of
+from tdmc_agents.core.vector import only_copy
 from tdmc_agents.evaluation import env_of, evaluate
 from tdmc_agents.planning import solve, start_values
 
@@ -56,8 +57,8 @@ class PeriodicEvaluation(Callback):
 
     def on_due(self) -> bool | None:
         own = env_of(self.model)
-        shared = self.env is None or getattr(self.env, "unwrapped", None) is own.unwrapped
-        env = own if self.env is None else self.env
+        env = own if self.env is None else only_copy(self.env)
+        shared = getattr(env, "unwrapped", None) is own.unwrapped
         result = evaluate(self.model, env, self.n_episodes, self.seed, copy_env=shared, warn=False)
         self.timesteps.append(self.model.num_timesteps)
         self.mean_returns.append(result.mean)
@@ -76,7 +77,7 @@ class PeriodicEvaluation(Callback):
         if not hasattr(self.model, "_world_state"):
             return copy.deepcopy(self.model.policy)
         snapshot = copy.deepcopy(self.model, {id(self.model.env): None})
-        snapshot._stored_world = self.model._world_state()
+        snapshot._stored_world, snapshot._stored_recipe = self.model._world_state(), self.model.env_recipe
         return snapshot
 
 
@@ -98,6 +99,7 @@ class Checkpoints(Callback):
     """Saves the agent as `folder/<prefix>_<steps>_steps.zip`. By default it does so 10 times a run."""
 
     calls_a_run = 10
+    comes_last = True
     may_change_run = False
 
     def __init__(

@@ -55,7 +55,12 @@ class Follower(Rule):
 
     def __init__(self, actions: NDArray[np.int64], n_actions: int) -> None:
         self.allocate(n_states=len(actions), n_actions=n_actions)
-        self.actions, self.episode, self.rng, self.rate = actions, Episode(), Stream(), Rate("learning_rate", 0)
+        self.actions, self.episode, self.rng, self.alpha_schedule = (
+            actions,
+            Episode(),
+            Stream(),
+            Rate("learning_rate", 0),
+        )
 
     def choose(self, state: int) -> int:
         return self.actions[state]

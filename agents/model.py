@@ -37,7 +37,7 @@ class Model(Struct):
     def add(self, state: int, action: int, next_state: int, terminated: bool) -> int:
         entry = self.count
         if entry == self.capacity:
-            raise MemoryError("The learned model is full. Make the agent with a larger model_size.")
+            raise MemoryError("The learned model is full. Raise agent.model_size, and then resume().")
         if self.first_out[state, action] < 0:
             self.tried[self.n_tried] = entry
             self.n_tried += 1
@@ -56,9 +56,10 @@ class Model(Struct):
             if self.next_states[entry] == next_state and self.terminated[entry] == terminated:
                 match = entry
             entry = self.next_out[entry]
+        self.totals[state, action] *= 1 - forgetting
         if match < 0:
             match = self.add(state, action, next_state, terminated)
-        self.totals[state, action] = self.totals[state, action] * (1 - forgetting) + 1
+        self.totals[state, action] += 1
         self.weights[match] += 1
         return match
 

@@ -6,17 +6,16 @@ from typing import Any
 import gymnasium as gym
 
 from gym_tdmc.dynamics.recorders import RECORDERS
-from gym_tdmc.dynamics.world import DYNAMICS
+from gym_tdmc.dynamics.world import CHECKING, DYNAMICS, SHAPING
+from gym_tdmc.envs.cartpole import make_cartpole
 from gym_tdmc.envs.tabular import TabularEnv
 from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.stack import Env, class_name, layers
-from gym_tdmc.wrappers import Discretize, RewardDevaluation, StartIn
 
-WRAPPERS: dict[str, Any] = {
-    cls.__name__: cls for cls in (Discretize, RewardDevaluation, StartIn, gym.wrappers.TimeLimit)
-}
+WRAPPERS: dict[str, Any] = {cls.__name__: cls for cls in SHAPING}
 MODEL_FIELDS = ("n_states", "n_actions", "offsets", "next_states", "probabilities", "rewards", "terminated", "start")
 NAMES = ("state_names", "action_names")
+POLE = "TDMC-CartPole-v0"
 MOST_OUTCOMES = 20_000
 """A model of the user's own goes into a recipe up to this size."""
 
@@ -29,8 +28,10 @@ def recipe_of(env: Any) -> dict[str, Any] | None:
     recipe: dict[str, Any] = {"wrappers": []}
     if base.spec is not None and class_name(base) in DYNAMICS:
         recipe |= {"id": base.spec.id, "kwargs": {k: v for k, v in base.spec.kwargs.items() if k != "render_mode"}}
-        if base.spec.id == "TDMC-CartPole-v0":
-            wrappers.pop()  # its entry point adds the grid
+        # That id's entry point adds the grid, so the innermost wrapper must be the one that it would make.
+        grid = getattr(wrappers.pop(), "edges", None) if base.spec.id == POLE and wrappers else None
+        if base.spec.id == POLE and grid != make_cartpole(**recipe["kwargs"]).edges:
+            return None
     elif type(base) is TabularEnv and len(base.mdp.rewards) <= MOST_OUTCOMES:
         recipe["model"] = {name: getattr(base.mdp, name) for name in MODEL_FIELDS + NAMES}
     else:
@@ -38,10 +39,7 @@ def recipe_of(env: Any) -> dict[str, Any] | None:
     for wrapper in reversed(wrappers):
         if type(wrapper) in WRAPPERS.values():
             recipe["wrappers"].append([type(wrapper).__name__, wrapper._saved_kwargs])
-        elif (
-            type(wrapper) not in (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
-            and class_name(wrapper) not in RECORDERS
-        ):
+        elif type(wrapper) not in CHECKING and class_name(wrapper) not in RECORDERS:
             return None
     try:
         return json.loads(json.dumps(recipe, default=lambda array: array.tolist()))

@@ -15,7 +15,7 @@ from gym_tdmc import Discretize, RewardDevaluation, StartIn, TabularEnv, Tabular
 from gym_tdmc.compiler.native import Native
 from gym_tdmc.compiler.stream import Stream
 from tdmc_agents import ALGORITHMS, UCB, EpsilonGreedy, Exponential, Linear, QLearning, Softmax, VisitCount
-from tdmc_agents.callbacks import Callback
+from tdmc_agents.callbacks import Callback, PeriodicEvaluation
 from tdmc_agents.core.training import SteppedWarning
 
 ENVS = {
@@ -193,6 +193,8 @@ def change_exploration(agent):
         (ENVS["random MDP"], rewire),
         (ENVS["random MDP"], change_exploration),
         (ENVS["Taxi"], lambda agent: agent.env.reset()),
+        (ENVS["Taxi"], lambda agent: agent.set_random_seed(3)),
+        (ENVS["FrozenLake"], lambda agent: agent.set_env(gym.make("FrozenLake8x8-v1", reward_schedule=(1, -1, 0)))),
         (lambda: RewardDevaluation(ENVS["random MDP"]()), switch),
     ],
 )
@@ -281,3 +283,35 @@ def test_a_long_stepped_run_says_why_once():
         agent.learn(100).learn(10**6, Stop(10)).learn(10**6, Stop(10))
     assert [warning.category for warning in caught] == [SteppedWarning]
     assert "the wrapper Wrapper" in str(caught[0].message)
+
+
+def test_an_error_in_compiled_code_leaves_what_stepping_leaves():
+    def learn(agent):
+        with pytest.raises(MemoryError, match="model_size"):
+            agent.learn(2000)
+        assert agent.model.count == 20
+        agent.model_size = 1000
+        agent.resume()
+
+    agent = on_both_backends(ALGORITHMS["dyna-q"], ENVS["random MDP"], learn, seed=0, model_size=20)
+    assert (agent.num_timesteps, agent.model.count > 20) == (2000, True)
+
+
+class EvaluateAndSwitch(PeriodicEvaluation):
+    def on_due(self):
+        super().on_due()
+        switch(self.model)
+
+
+def test_a_subclass_of_our_callback_can_change_the_run():
+    on_both_backends(QLearning, VARIANTS["restored"], lambda agent: agent.learn(3000, EvaluateAndSwitch(500)), seed=0)
+
+
+@pytest.mark.parametrize("every", [97, None])
+def test_a_callback_that_moves_the_environment_teaches_nothing_false(every):
+    def reset(agent):
+        if agent.num_timesteps % 97 == 0:
+            agent.env.reset()
+
+    agent = ALGORITHMS["dyna-q"]("CliffWalking-v1", seed=0).learn(3000, Meddle(every, reset))
+    assert agent.model.count == agent.model.n_tried

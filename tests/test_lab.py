@@ -300,7 +300,7 @@ def summary_of(folder):
     return (
         pd.read_csv(next((folder / "runs").iterdir()) / "summary.csv")
         .set_index(["agent", "group", "phase", "measure"])
-        .value
+        .value.sort_index()
     )
 
 

@@ -1,16 +1,20 @@
 """A user's own rule, written in a script or a notebook."""
 
+import enum
 import math
 import sys
 import types
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from comparing import assert_same_agents, on_both_backends
+from numpy.random import normal
 
 from gym_tdmc import TabularEnv, TabularMDP
 from gym_tdmc.compiler.native import CompileError
-from tdmc_agents import ControlAgent, QLearning, Table, Variable, train_many
+from tdmc_agents import ControlAgent, QLearning, SARSALambda, Table, Variable, train_many
+from tdmc_agents.callbacks import Callback
 
 MDP = "TDMC-RandomMDP-v0"
 
@@ -39,8 +43,6 @@ class Asymmetric(ControlAgent):
 
 
 def test_it_gets_backends_files_and_many_seeds(folder):
-    import gymnasium as gym
-
     agent = on_both_backends(Asymmetric, lambda: gym.make(MDP), lambda agent: agent.learn(2000), seed=2, loss_rate=0.05)
     assert agent.n_gains > 0 < agent.surprise.sum()
     assert_same_agents(agent, Asymmetric(MDP, seed=2, loss_rate=0.05, backend="python").learn(2000))
@@ -132,6 +134,11 @@ class Noisy(QLearning):
         return np.random.normal()  # noqa: NPY002
 
 
+class QuietlyNoisy(QLearning):
+    def update(self, state, action, reward, next_state, terminated):
+        return normal()  # noqa: NPY002
+
+
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
@@ -140,6 +147,7 @@ class Noisy(QLearning):
         (Rounding, "cannot hold a float"),
         (Forgetful, "must return"),
         (Noisy, r"self\.rng"),
+        (QuietlyNoisy, r"self\.rng"),
         (ControlAgent, "must define update"),
     ],
 )
@@ -168,3 +176,68 @@ class Inventive(QLearning):
 def test_a_rule_cannot_reach_outside_its_tables(rule):
     with pytest.raises(IndexError):
         rule(one_step()).learn(1)
+
+
+class Mode(enum.Enum):
+    LOW = 1.0
+    HIGH = 2.0
+
+
+def test_an_edited_operator_enum_or_mixin_never_runs_the_old_rule():
+    notebook = {"QLearning": QLearning, "MODE": Mode.LOW, "__name__": "__main__"}
+
+    def learned(rule):
+        return rule(one_step(), learning_rate=1).learn(1).q_table[0, 0]
+
+    for sign, expected in (("+", 4), ("-", -2)):
+        exec(CELL.format(f"reward {sign} 3.0 * MODE.value"), notebook)
+        assert learned(notebook["Mine"]) == expected
+    notebook["MODE"] = Mode.HIGH
+    assert learned(notebook["Mine"]) == -5
+
+    class Mixin:
+        def step_size(self, state, action):
+            return 0.5
+
+    class Mixed(Mixin, QLearning):
+        pass
+
+    assert learned(Mixed) == 0.5
+    Mixin.step_size = lambda self, state, action: 0.25
+    assert learned(Mixed) == 0.25
+
+
+@pytest.mark.parametrize(("backend", "every"), [("compiled", 1), ("stepped", 1), ("auto", None)])
+def test_a_global_that_a_callback_changes_takes_effect(backend, every):
+    notebook = {"QLearning": QLearning, "BONUS": 0.0, "__name__": "__main__"}
+    exec(CELL.format("reward + BONUS"), notebook)
+
+    class Change(Callback):
+        def on_due(self):
+            notebook["BONUS"] = 5.0
+
+    assert notebook["Mine"](one_step(), learning_rate=1, backend=backend).learn(2, Change(every)).q_table[0, 0] == 6
+
+
+@pytest.mark.parametrize("name", ["budget", "episode", "episodes", "values", "progress", "masked"])
+def test_a_setting_cannot_take_a_name_that_agents_use(name):
+    with pytest.raises(TypeError, match=f"cannot declare '{name}'"):
+        type("Mine", (QLearning,), {name: 0.5})
+
+
+def test_declarations_and_hooks_that_would_be_ignored_are_refused_or_work():
+    class Mine(SARSALambda):
+        rate: float = 0.1
+
+        def setup(self):
+            self.q_table[0] = self.rate
+
+    agent = Mine(one_step(), backend="python").learn(0)
+    assert agent.q_table[0, 0] == 0.1
+    with pytest.raises(AttributeError, match="to an agent"):
+        Mine.rate = 0.5
+    with pytest.raises(AttributeError, match="fills the tables"):
+        agent.initial_q = 5
+    agent.preference = lambda state, action: 0.0
+    with pytest.raises(TypeError, match="subclass"):
+        agent.learn(1)

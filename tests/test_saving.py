@@ -16,7 +16,7 @@ from comparing import assert_same_agents, assert_same_envs
 from gym_tdmc import Discretize, RewardDevaluation
 from gym_tdmc.recipes import from_recipe
 from tdmc_agents import ALGORITHMS, SARSA, Agent, MonteCarlo, QLearning, Softmax, TDPrediction
-from tdmc_agents.callbacks import Checkpoints
+from tdmc_agents.callbacks import Callback, Checkpoints
 
 MDP = "TDMC-RandomMDP-v0"
 FIXTURES = Path(__file__).parent / "data"
@@ -184,3 +184,32 @@ def test_a_failed_save_leaves_the_old_file(folder, monkeypatch):
         agent.learn(20).save("agent.zip")
     assert [path.name for path in folder.iterdir()] == ["agent.zip"]
     assert QLearning.load("agent.zip").num_timesteps == 10
+
+
+def test_an_episode_that_is_being_observed_survives(folder):
+    agent = MonteCarlo(MDP, gamma=0.5)
+    agent.observe(0, 0, 0.0, 1, False)
+    agent.save("agent")
+    loaded = MonteCarlo.load("agent", MDP)
+    loaded.observe(1, 0, 8.0, 9, True)
+    assert loaded.q_table[0, 0] == 4
+
+
+def test_a_checkpoint_has_the_changes_of_callbacks_at_the_same_step(folder):
+    class Discount(Callback):
+        def on_due(self):
+            self.model.gamma *= 0.9
+
+    checkpoints = Checkpoints("saved", 500)
+    whole = QLearning(MDP, seed=0).learn(1000, [checkpoints, Discount(500)])
+    assert_same_agents(QLearning.load(checkpoints.paths[0], MDP).resume(callback=Discount(500)), whole)
+
+
+def test_no_recipe_is_kept_that_would_make_another_environment():
+    regridded = Discretize(gym.make("TDMC-CartPole-v0").unwrapped, bins=11, low=-1, high=1)
+    assert QLearning(regridded).env_recipe is None
+
+
+def test_settings_that_could_not_be_loaded_cannot_be_assigned():
+    with pytest.raises(ValueError, match="not both"):
+        TDPrediction(MDP, n_steps=3).lam = 0.9

@@ -1,5 +1,6 @@
 """Stable-Baselines3's own tools, unmodified, on our agents, with its DQN as the reference."""
 
+import signal
 import warnings
 
 import gymnasium as gym
@@ -253,3 +254,28 @@ def test_our_callbacks_work_on_a_plain_dqn(folder):
     assert [DQN.load(path).num_timesteps for path in (*checkpoints.paths, "best")] == [60, 120, 40]
     assert evaluate(evaluation.best_agent, corridor(), 1).mean == 1
     assert model.learn(120, StopAtReward(1, every=10, n_episodes=1)).num_timesteps == 10
+
+
+def test_evaluating_on_the_training_vec_env_uses_a_copy():
+    env = make_vec_env(MDP)
+    watched = QLearning(env, seed=0, backend="stepped").learn(500, PeriodicEvaluation(101, env=env))
+    assert_same_agents(watched, QLearning(MDP, seed=0).learn(500))
+
+
+def test_ctrl_c_waits_for_all_the_copies():
+    class Interrupting(gym.Wrapper):
+        def step(self, action):
+            assert action in (0, 1)
+            if agent.num_timesteps == 30 and self is env.envs[0]:
+                signal.raise_signal(signal.SIGINT)
+            return self.env.step(action)
+
+    env = DummyVecEnv([lambda: Interrupting(corridor())] * 3)
+    agent, previous = QLearning(env, backend="stepped"), signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            agent.learn(10**9)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert agent.num_timesteps % 3 == 0
+    assert set(agent.episodes.lengths) == {5}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import os
 from collections.abc import Callable
 from typing import Any, BinaryIO, Self
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.recipes import recipe_of
 from tdmc_agents.core import saving
 from tdmc_agents.core.attachment import PREDICTION, Attached, checked_env, child_seed, indexers
 from tdmc_agents.core.budget import Budget
@@ -39,6 +41,7 @@ class Agent(Attached):
     budget: Budget | None = None
     episodes: Episodes
     _custom_logger: Any = None
+    _stored_recipe: dict[str, Any] | None = None
     _explained = ""
     _warns = True
     _make_learner: Callable[[Any, int], Learner] = Learner
@@ -46,8 +49,8 @@ class Agent(Attached):
     @option(VisitCount(start=0.5, scale=100.0))
     def learning_rate(self, value: Any) -> Any:
         """A number, a function of `progress_remaining`, or a `VisitCount`."""
-        self.rate = Rate("learning_rate", value, 0, 1)
-        return self.rate.schedule
+        self.alpha_schedule = Rate("learning_rate", value, 0, 1)
+        return self.alpha_schedule.schedule
 
     @option("auto")
     def backend(self, value: Any) -> str:
@@ -79,11 +82,20 @@ class Agent(Attached):
     def _build(self, settings: dict[str, Any]) -> None:
         self.episode, self.episodes, self._logger = Episode(), Episodes(), Logger()
         self._declare(settings, n_states=self._observations.size, n_actions=self._actions.size)
+        self.make_parts()
         self.setup()
         self._statistics = Statistics(self)
 
+    def make_parts(self) -> None:
+        """Make the buffers, traces and queues that the class declares as parts."""
+
     def setup(self) -> None:
         """A hook for plain Python that runs once, after the settings are set and the tables are made."""
+
+    @property
+    def env_recipe(self) -> dict[str, Any] | None:
+        """How to make the agent's environment again, for `gym_tdmc.recipes.from_recipe`, if that is known."""
+        return self._stored_recipe if self.env is None else recipe_of(self.env)
 
     def __repr__(self) -> str:
         return (
@@ -95,8 +107,10 @@ class Agent(Attached):
         return {**state, "_logger": Logger(), "_custom_logger": None, "_vec_env": None}
 
     def _check_hooks(self) -> None:
-        for hook in vars(self).keys() & vars(Rule).keys():
-            if callable(vars(self)[hook]):
+        for hook in vars(self):
+            if inspect.isfunction(getattr(type(self), hook, None)) and (
+                hasattr(Rule, hook) or not hasattr(Agent, hook)
+            ):
                 raise TypeError(
                     f"{hook} was replaced on one agent, where compiled code cannot see it. Write a subclass."
                 )
@@ -125,6 +139,7 @@ class Agent(Attached):
             raise ValueError("This agent has no environment. Give it one with load(path, env=env) or set_env(env).")
         self._check_hooks()
         callbacks = as_callbacks(callback) + [ProgressBar()] * bool(progress_bar)
+        callbacks.sort(key=lambda each: each.comes_last)
         if log_interval is not None:
             log_interval = checked_number("log_interval", log_interval, int, 1)
         if self.tensorboard_log is not None or self.verbose or self._custom_logger is not None:

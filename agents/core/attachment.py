@@ -11,7 +11,7 @@ from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.compiler.struct import restore, state_of
 from gym_tdmc.dynamics.base import NotCompilableError
-from gym_tdmc.dynamics.world import World
+from gym_tdmc.dynamics.world import DYNAMICS, World
 from gym_tdmc.spaces import Indexer
 from gym_tdmc.stack import as_env, class_name, layers
 from tdmc_agents.core.declaration import Declared
@@ -50,8 +50,11 @@ def _footprint(env: Any) -> Any:
     """Something that changes if anyone steps or resets the environment."""
     if not isinstance(env, gym.Env):
         return [_footprint(copy) for copy in getattr(env.unwrapped, "envs", ())]
-    generator = env.unwrapped._np_random
-    clocks = [layer._elapsed_steps for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
+    stack = layers(env)
+    clocks = [layer._elapsed_steps for layer in stack if isinstance(layer, gym.wrappers.TimeLimit)]
+    if dynamics := DYNAMICS.get(class_name(stack[-1])):
+        return dynamics.place_of(stack[-1]), clocks
+    generator = stack[-1]._np_random
     return generator and repr(generator.bit_generator.state), clocks
 
 
@@ -69,6 +72,8 @@ class Attached(Declared):
     """The seed for the environment's next reset, if that is to have one."""
     _left_env_as: Any = None
     """The environment's footprint when learning last stopped. None while learning."""
+    _observing = False
+    """Whether the episode in progress came through `observe`, and so is not the environment's."""
     _stored_world: tuple[str, dict[str, Any]] | None = None
     """The environment's identity and state from a file, until learning goes on."""
     _copies: list[dict[str, Any]]
@@ -161,20 +166,27 @@ class Attached(Declared):
         self.episode.state, self._copies = -1, []
 
     def _env_is_as_left(self) -> bool:
+        if self._observing:
+            return False
         return self._left_env_as is None or self._left_env_as == _footprint(self.env)
 
     def _leave_env(self) -> None:
-        self._left_env_as = _footprint(self.env)
+        if self._env_is_as_left():
+            self._left_env_as = _footprint(self.env)
 
-    def _enter_env(self, new_episode: bool) -> None:
-        """Make the agent and the environment agree on the current state."""
+    def _enter_env(self, new_episode: bool) -> bool:
+        """Make the agent and the environment agree on the current state. Returns whether that took a reset."""
         if self._stored_world is not None:
             self._restore_world(*self._stored_world)
         elif not self._env_is_as_left():
             self._abandon_episode()
-        self._left_env_as = self._stored_world = None
+        self._left_env_as, self._stored_world, self._observing = None, None, False
         if not new_episode and (self._copies if is_vector(self.env) else self.episode.state >= 0):
-            return
+            return False
+        self._reset_env()
+        return True
+
+    def _reset_env(self) -> None:
         seed, self._env_seed = self._env_seed, None
         if is_vector(self.env):
             reset_copies(self, seed)

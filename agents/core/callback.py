@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, ClassVar
 
 from gym_tdmc.compiler.fields import checked_number
@@ -23,8 +24,9 @@ class Callback:
     calls_a_run: ClassVar[int | None] = None
     """With no period given, spread this many calls over the budget."""
     may_change_run = True
-    """Whether the environment and the agent must be read again afterwards."""
-    reads_transition = False
+    """Whether the environment and the agent must be read again afterwards. A subclass does not inherit False."""
+    comes_last = False
+    """Whether to call it after the others that are due, so that it sees their changes."""
     next_step = next_episode = NEVER
     model: Any = None
 
@@ -33,6 +35,10 @@ class Callback:
         self.every_episodes = (
             None if every_episodes is None else checked_number("every_episodes", every_episodes, int, 1)
         )
+
+    def __init_subclass__(cls) -> None:
+        ours = cls.__module__.startswith("tdmc_agents.")
+        cls.may_change_run = cls.may_change_run if ours else vars(cls).get("may_change_run", True)
 
     def __str__(self) -> str:
         return type(self).__name__
@@ -50,6 +56,11 @@ class Callback:
     @property
     def every_step(self) -> bool:
         return self.every is None and self.every_episodes is None and self.calls_a_run is None
+
+    @functools.cached_property
+    def reads_transition(self) -> bool:
+        """Whether `self.locals` must hold the last step, as SB3 has it: new_obs, actions, rewards, dones and infos."""
+        return self.every_step
 
     @property
     def episodes_done(self) -> int:

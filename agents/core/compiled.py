@@ -11,7 +11,6 @@ from gym_tdmc.compiler.struct import Struct
 from gym_tdmc.dynamics.world import World
 from tdmc_agents.core.learner import Learner
 
-
 CLOCK = time.perf_counter if sys.platform == "win32" else time.thread_time
 """A thread's own time leaves out its waits for other threads. Windows counts it too coarsely for a short chunk."""
 
@@ -67,8 +66,10 @@ class CompiledDriver:
         """Take up to so many steps and episodes, and bring the real environment up to date."""
         learner, agent = self.learner, self.learner.agent
         learner.allow(min(steps, self.pace.steps), episodes)
-        self.pace.time(self.kernel, lambda: agent.num_timesteps)
-        self.world.write()
-        ended = learner.returns[: learner.count], learner.lengths[: learner.count]
-        for tell, recorder in self.world.recorders:
-            tell(recorder, *ended, agent.episode.total, agent.episode.length, self.pace.step_seconds)
+        try:
+            self.pace.time(self.kernel, lambda: agent.num_timesteps)
+        finally:
+            self.world.write()
+            ended = learner.returns[: learner.count], learner.lengths[: learner.count]
+            for tell, recorder in self.world.recorders:
+                tell(recorder, *ended, agent.episode.total, agent.episode.length, self.pace.step_seconds)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from gym_tdmc.compiler.fields import Field
 from tdmc_agents.core.rule import Rule
 from tdmc_agents.core.settings import Keyword, Option, Setting, one_of, suggestion
 
@@ -29,6 +30,10 @@ def algorithm(name: Any) -> Any:
     return name if isinstance(name, type) else ALGORITHMS[one_of("The algorithm", name, [*ALGORITHMS, "dqn"])]
 
 
+def _owns(base: type, key: str) -> bool:
+    return key in vars(base) or key in inspect.get_annotations(base)
+
+
 class Declared(Rule):
     """A number in the class body is a new setting. Any value under an inherited keyword is its new default."""
 
@@ -39,6 +44,11 @@ class Declared(Rule):
         annotations = inspect.get_annotations(cls)
         for key, value in list(vars(cls).items()):
             declared: Any
+            is_field = isinstance(value, Field) or type(value) in (bool, int, float)
+            if is_field and key not in cls.keywords and any(_owns(base, key) for base in cls.__mro__[1:]):
+                raise TypeError(
+                    f"{cls.__name__} cannot declare {key!r}, which agents already use. Choose another name."
+                )
             if isinstance(value, Keyword):
                 continue
             if key in cls.keywords:
@@ -70,7 +80,7 @@ class Declared(Rule):
         """Set every keyword, and make the tables: after the numbers that they need, and before the options."""
         values = {key: given.get(key, keyword.default) for key, keyword in self.keywords.items()}
         options = [key for key, keyword in self.keywords.items() if isinstance(keyword, Option)]
-        for key in values.keys() - options:
+        for key in [key for key in values if key not in options]:
             setattr(self, key, values[key])
         self.allocate(**sizes)
         for key in options:

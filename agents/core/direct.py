@@ -107,9 +107,9 @@ class Direct:
         committed = -1 if next_action is None else agent._actions.index(next_action)
         if mask is not None and not terminated:
             driver.note_mask(next_obs, mask)
-        if episode.state != state or agent._left_env_as != "observing":
+        if episode.state != state or not agent._observing:
             episode.start(state)
-        agent._left_env_as, agent._stored_world = "observing", None
+        agent._observing, agent._stored_world = True, None
         episode.action, episode.next_action = taken, committed
         self._current(driver.relay)
         driver.tell(OBSERVED, next_obs, reward, terminated, truncated)

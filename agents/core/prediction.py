@@ -57,7 +57,7 @@ class PredictionAgent(Agent):
 
     def state_step_size(self, state: int) -> float:
         """The learning rate for this state, now."""
-        return self.rate.at(self.progress(), self.state_visits(state) if self.rate.by_visits else 1)
+        return self.step_size_at(self.state_visits(state) if self.alpha_schedule.by_visits else 1)
 
     def future(self, state: int, terminated: bool) -> float:
         return 0.0 if terminated else self.v_table[state]

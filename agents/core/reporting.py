@@ -42,7 +42,7 @@ class Statistics:
         if (exploration := getattr(agent, "exploration_rate", None)) is not None:
             record("rollout/exploration_rate", exploration)
         record("rollout/states_visited", agent.n_visited / agent.n_states)
-        record("train/learning_rate", float(agent.rate.at(agent.progress(), agent._typical_visits // agent.n_actions)))
+        record("train/learning_rate", float(agent.step_size_at(agent._typical_visits // agent.n_actions)))
         if steps > self.last_step:
             record("train/td_error", (agent.total_error - self.last_error) / (steps - self.last_step))
         self.last_step, self.last_error = steps, agent.total_error
@@ -76,8 +76,6 @@ class ProgressBar(Callback):
 
 class Function(Callback):
     """A function of `(locals, globals)`, called on every step. As in SB3, learning goes on only if it returns true."""
-
-    reads_transition = True
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function

@@ -8,7 +8,7 @@ from gym_tdmc.compiler.fields import Part, Size, Table, Variable
 from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.compiler.struct import Struct
-from tdmc_agents.core.settings import Setting
+from tdmc_agents.core.settings import FillSetting, Setting
 from tdmc_agents.schedules import Rate
 
 
@@ -27,7 +27,7 @@ class Rule(Struct):
     """The hooks that a rule overrides, and the methods that it can call. All of them compile."""
 
     gamma = Setting(0.99, 0, 1)
-    initial_q = Setting(0.0)
+    initial_q = FillSetting(0.0)
 
     n_states = Size()
     n_actions = Size(specialize=True)
@@ -35,7 +35,7 @@ class Rule(Struct):
     chances = Table("n_actions", saved=False)
     """The action probabilities that `weigh` last worked out."""
     rng = Part[Stream]()
-    rate = Part[Rate](saved=False)
+    alpha_schedule = Part[Rate](saved=False)
     episode = Part[Episode](episodic=True)
     num_timesteps = num_episodes = n_visited = Variable(0)
     progress_per_step = progress_per_episode = Variable(0.0)
@@ -84,7 +84,11 @@ class Rule(Struct):
 
     def step_size(self, state: int, action: int) -> float:
         """The learning rate for this pair, now."""
-        return self.rate.at(self.progress(), self.visit_counts[state, action])
+        return self.step_size_at(self.visit_counts[state, action])
+
+    def step_size_at(self, visits: int) -> float:
+        """The learning rate, now, for something that is being visited for this time."""
+        return self.alpha_schedule.at(self.progress(), visits)
 
     def progress(self) -> float:
         """The share of the budget that is spent."""

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from gym_tdmc.compiler.struct import restore, state_of
-from gym_tdmc.recipes import recipe_of
 from gym_tdmc.spaces import Indexer, described_space
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.declaration import ALGORITHMS
@@ -39,9 +38,10 @@ def save(agent: Agent, path: File) -> None:
         "observation_space": agent._observations.describe(),
         "action_space": agent._actions.describe(),
         "budget": agent.budget and dataclasses.asdict(agent.budget),
-        "env": recipe_of(agent.env) if agent.env is not None else vars(agent).get("env_recipe"),
+        "env": agent.env_recipe,
         "env_seed": agent._env_seed,
         "world": identity,
+        "observing": agent._observing,
         "last_backend": agent.last_backend,
         "numbers": {name: value for name, value in state.items() if not isinstance(value, np.ndarray)},
     }
@@ -81,11 +81,11 @@ def load(cls: type[A], path: File, env: Any, settings: dict[str, Any]) -> A:
         agent.episodes = Episodes(**section("episodes/"))
         agent.budget = header["budget"] and Budget(**header["budget"])
         agent._env_seed, agent.last_backend = header["env_seed"], header["last_backend"]
-        vars(agent)["env_recipe"] = header["env"]
-        if header["world"] is None:
-            agent._abandon_episode()
-        else:
+        agent._stored_recipe, agent._observing = header["env"], bool(header["observing"])
+        if header["world"] is not None:
             agent._stored_world = header["world"], section("world/")
+        elif not agent._observing:
+            agent._abandon_episode()
     except (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"{path} does not hold a valid {cls.__name__}: {error}") from error
     for name, value in settings.items():

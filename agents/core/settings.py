@@ -28,6 +28,15 @@ class Setting(Variable[N], Keyword):
         self.bind(agent, checked_number(self.name, value, self.kind, self.low, self.high))
 
 
+class FillSetting(Setting[float]):
+    """A keyword that gives tables their first value, and so is fixed once they exist."""
+
+    def __set__(self, agent: Any, value: float) -> None:
+        if "visit_counts" in agent._held and value != self.__get__(agent):
+            raise AttributeError(f"{self.name} fills the tables when the agent is made. Assign to the table instead.")
+        super().__set__(agent, value)
+
+
 class SizeSetting(Size, Keyword):
     """A keyword that sizes a table, and so is fixed once the agent exists."""
 

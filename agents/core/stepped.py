@@ -72,6 +72,12 @@ class SteppedDriver:
         self.index, self.make_action = agent._observations.quick_index(), _action_maker(agent)
         self.masks_seen: dict[Any, bytes] = {}
         self.last: tuple[Any, ...] = ()
+        self.hurried = False
+
+    def hurry(self) -> None:
+        """End `run` after the current step. A signal handler may call this at any moment."""
+        self.hurried = True
+        self.learner.allow(0, 0)
 
     def state(self, obs: Any) -> int:
         """The number of an observation, or an error if it has none."""
@@ -97,6 +103,9 @@ class SteppedDriver:
     def run(self, steps: int, episodes: int) -> None:
         """Take up to so many steps and episodes."""
         self.learner.allow(steps, episodes)
+        if self.hurried:
+            self.hurried = False
+            return
         env, index, make_action = self.agent.env, self.index, self.make_action
         action = self.relay(RESUMED, 0, 0.0, False, False)
         step, relay = env.step, self.relay.call

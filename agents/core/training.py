@@ -6,6 +6,7 @@ import math
 import warnings
 from typing import TYPE_CHECKING, Any
 
+from gym_tdmc.compiler.identity import users_methods
 from gym_tdmc.dynamics.base import NotCompilableError
 from gym_tdmc.dynamics.world import World
 from tdmc_agents.core.budget import Budget
@@ -91,24 +92,44 @@ class Training:
             agent._explained = self.reason
             warnings.warn(stepped_warning(self.reason), stacklevel=4)
 
-    def run(self) -> None:
+    def chunk(self, driver: CompiledDriver | SteppedDriver) -> tuple[CompiledDriver | SteppedDriver, int, int]:
+        """The driver, the steps and the episodes up to the next point at which a callback is due."""
         agent, budget, callbacks = self.agent, self.budget, self.callbacks
+        steps = min([budget.steps, *[each.next_step for each in callbacks]]) - agent.num_timesteps
+        episodes = min([budget.last_episode, *[each.next_episode for each in callbacks]]) - agent.num_episodes
+        # A callback that reads the last transition gets it from a real step. The drivers agree on every step.
+        watched = min([budget.steps + 1, *[each.next_step for each in callbacks if each.reads_transition]])
+        unwatched = watched - agent.num_timesteps - 1
+        driver = self.stepped() if unwatched < 1 else driver
+        return driver, max(min(steps, LONG_RUN if driver is self._stepped else unwatched), 1), max(episodes, 1)
+
+    def call(self, due: list[Callback]) -> bool:
+        """Call the callbacks, take in what they have changed, and return whether learning goes on."""
+        agent, changes = self.agent, any(callback.may_change_run for callback in due)
+        if changes:
+            agent._leave_env()
+        if not all([callback.on_step() for callback in due]):  # noqa: C419  (every callback must be called)
+            return False
+        if changes:
+            restarted = agent._enter_env(new_episode=False)
+            if restarted or not self.every_step:
+                agent._study_env()
+                self._stepped = None
+            elif self._stepped is not None and users_methods(type(agent)):
+                self._stepped.relay.choose()
+        return True
+
+    def run(self) -> None:
+        agent, budget = self.agent, self.budget
         first_step, driver = agent.num_timesteps, self.driver()
         planned = budget.steps - first_step if budget.episodes is None else 0
-        with Interrupts(hurry=lambda: self.learner.allow(0, 0)) as interrupts:
+        with Interrupts(hurry=lambda: self._stepped.hurry() if self._stepped else None) as interrupts:
             while agent.num_timesteps < budget.steps and agent.num_episodes < budget.last_episode:
                 self.explain_if_long(max(planned, agent.num_timesteps - first_step))
-                steps = min([budget.steps, *[callback.next_step for callback in callbacks]]) - agent.num_timesteps
-                episodes = min([budget.last_episode, *[c.next_episode for c in callbacks]]) - agent.num_episodes
-                # A callback that reads the last transition gets it from a real step. The drivers agree on every step.
-                watchers = [callback for callback in callbacks if callback.reads_transition]
-                until_watched = min([budget.steps + 1, *[w.next_step for w in watchers]]) - agent.num_timesteps
-                active = self.stepped() if until_watched <= 1 else driver
-                steps = min(steps, LONG_RUN if isinstance(active, SteppedDriver) else until_watched - 1)
-
+                active, steps, episodes = self.chunk(driver)
                 interrupts.hold()
                 try:
-                    active.run(max(steps, 1), max(episodes, 1))
+                    active.run(steps, episodes)
                 except BaseException:
                     agent._abandon_episode()
                     raise
@@ -117,16 +138,13 @@ class Training:
                 interrupts.release()
                 check_finite(agent.total_error, type(agent).__name__, agent.num_timesteps)
 
-                due = [callback for callback in callbacks if callback.is_due()]
+                due = [callback for callback in self.callbacks if callback.is_due()]
                 for callback in due:
                     if callback.reads_transition and isinstance(active, SteppedDriver):
                         callback.update_locals(active.transition())
-                if not all([callback.on_step() for callback in due]):  # noqa: C419  (every callback must be called)
+                if not self.call(due):
                     return
-                if not self.every_step and any(callback.may_change_run for callback in due):
-                    agent._study_env()
-                    driver = self.driver()
-                elif active is not driver:
+                if active is not driver or (self._stepped is None and any(each.may_change_run for each in due)):
                     driver = self.driver()
         if agent._warns:
             budget.report_cap(budget.last_episode - agent.num_episodes)

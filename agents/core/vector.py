@@ -108,6 +108,9 @@ class VectorDriver(SteppedDriver):
         self.step = _step_gymnasium if isinstance(agent.env, gym.vector.VectorEnv) else _step_sb3
         self.current = -1
 
+    def hurry(self) -> None:
+        """The copies must finish their step together, and `run` returns often enough by itself."""
+
     def attend(self, copy: int) -> None:
         """Give the agent the episode of another copy."""
         agent = self.agent

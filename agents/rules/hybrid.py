@@ -24,10 +24,6 @@ class Hybrid(ModelBased, WithTraces, name="hybrid"):
     model_based_q = model_free_q = Table("n_states", "n_actions", fill="initial_q")
     first_state = first_action = Variable(-1, episodic=True)
 
-    def setup(self) -> None:
-        ModelBased.setup(self)
-        WithTraces.setup(self)
-
     def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
         future = 0.0 if terminated else self.model_free_q[next_state, self.next_action(next_state)]
         td_error = reward + self.gamma * future - self.model_free_q[state, action]

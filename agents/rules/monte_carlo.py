@@ -41,6 +41,6 @@ class MonteCarlo(WholeEpisodes, ControlAgent, name="monte-carlo"):
                 if self.earlier_visits[state, action]:
                     continue
             self.return_counts[state, action] += 1
-            alpha = self.rate.at(self.progress(), self.return_counts[state, action])
+            alpha = self.step_size_at(self.return_counts[state, action])
             self.q_table[state, action] += alpha * (total - self.q_table[state, action])
         steps.clear()

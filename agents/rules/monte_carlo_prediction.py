@@ -38,6 +38,6 @@ class MonteCarloPrediction(WholeEpisodes, PredictionAgent, name="monte-carlo-pre
                 if self.earlier_visits[state]:
                     continue
             self.return_counts[state] += 1
-            alpha = self.rate.at(self.progress(), self.return_counts[state])
+            alpha = self.step_size_at(self.return_counts[state])
             self.v_table[state] += alpha * (total - self.v_table[state])
         steps.clear()

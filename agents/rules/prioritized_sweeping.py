@@ -21,7 +21,8 @@ class PrioritizedSweeping(WithModel, name="prioritized-sweeping"):
     threshold = Setting(1e-4, 0)
     queue = Part[PriorityQueue]()
 
-    def setup(self) -> None:
+    def make_parts(self) -> None:
+        super().make_parts()
         self.queue = PriorityQueue(self.n_states * self.n_actions)
 
     def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:

@@ -31,7 +31,7 @@ class SuccessorRepresentation(ControlAgent, name="successor-representation"):
         self.entries[next_state] += 1
         self.ends[next_state] = terminated
         weight = self.reward_weights[next_state]
-        self.reweigh(next_state, weight + self.rate.at(self.progress(), self.entries[next_state]) * (reward - weight))
+        self.reweigh(next_state, weight + self.step_size_at(self.entries[next_state]) * (reward - weight))
 
         row, next_row = self.successors[state, action], self.successors[next_state, next_action]
         alpha, value = self.step_size(state, action), 0.0

@@ -1,9 +1,18 @@
 """TD(0), n-step TD and TD(lambda) prediction (Sutton and Barto, equations 6.2 and 7.2, and section 12.2)."""
 
+from typing import Any
+
 from gym_tdmc.compiler.fields import Part
 from tdmc_agents.core.prediction import PredictionAgent
 from tdmc_agents.core.settings import Setting, SizeSetting
 from tdmc_agents.memory import Steps, Traces
+
+
+class _Lambda(Setting[float]):
+    def __set__(self, agent: Any, value: float) -> None:
+        if value and agent.n_steps > 1:
+            raise ValueError(f"Give n_steps or lam, not both (n_steps={agent.n_steps}, lam={value})")
+        super().__set__(agent, value)
 
 
 class TDPrediction(PredictionAgent, name="td-prediction"):
@@ -15,13 +24,12 @@ class TDPrediction(PredictionAgent, name="td-prediction"):
     """
 
     n_steps = SizeSetting(1)
-    lam = Setting(0.0, 0, 1)
+    lam = _Lambda(0.0, 0, 1)
     steps = Part[Steps](episodic=True)
     traces = Part[Traces](episodic=True)
 
-    def setup(self) -> None:
-        if self.n_steps > 1 and self.lam > 0:
-            raise ValueError(f"Give n_steps or lam, not both (n_steps={self.n_steps}, lam={self.lam})")
+    def make_parts(self) -> None:
+        super().make_parts()
         self.steps, self.traces = Steps(self.n_steps), Traces(self.n_states)
 
     def begin_episode(self) -> None:

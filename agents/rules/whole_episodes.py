@@ -12,7 +12,8 @@ class WholeEpisodes(Agent):
     buffer_steps = SizeSetting(10_000)
     steps = Part[Steps](episodic=True)
 
-    def setup(self) -> None:
+    def make_parts(self) -> None:
+        super().make_parts()
         self.steps = Steps(self.buffer_steps)
 
     def begin_episode(self) -> None:

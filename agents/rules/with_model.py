@@ -3,6 +3,7 @@
 from typing import Any
 
 from gym_tdmc.compiler.fields import Part, checked_number
+from gym_tdmc.compiler.struct import restore, state_of
 from tdmc_agents.core.control import ControlAgent
 from tdmc_agents.core.settings import Setting, option
 from tdmc_agents.model import Model
@@ -18,10 +19,15 @@ class WithModel(ControlAgent):
     @option(None)
     def model_size(self, value: Any) -> int | None:
         """The most distinct transitions that the model can hold. None is 8 for each pair, and at least 200,000."""
-        if "model" in self._held:
-            raise AttributeError("model_size sizes the tables, so it cannot change")
         size = None if value is None else checked_number("model_size", value, int, 1, 2**31 - 1)
-        self.model = Model(self.n_states, self.n_actions, size)
+        model = Model(self.n_states, self.n_actions, size)
+        if "model" in self._held:
+            if model.capacity < self.model.count:
+                raise ValueError(
+                    f"model_size cannot be {value}: the model holds {self.model.count} transitions already"
+                )
+            restore(model, state_of(self.model))
+        self.model = model
         return size
 
     def learn_model(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> None:

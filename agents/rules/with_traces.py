@@ -19,7 +19,8 @@ class WithTraces(ControlAgent):
         self.replacing = one_of("trace", value, ("accumulating", "replacing")) == "replacing"
         return value
 
-    def setup(self) -> None:
+    def make_parts(self) -> None:
+        super().make_parts()
         self.traces = Traces(self.n_states * self.n_actions)
 
     def begin_episode(self) -> None:

@@ -57,7 +57,9 @@ class FromSB3(Callback):
     def make_logger(folder: Path | None, verbose: int) -> Logger:
         """SB3's own logger, which takes all that its callbacks record: figures, videos and hyperparameters."""
         formats = ["stdout"] * bool(verbose) + ["tensorboard"] * (folder is not None)
-        return Logger(str(folder) if folder else None, [make_output_format(name, str(folder or ".")) for name in formats])
+        return Logger(
+            str(folder) if folder else None, [make_output_format(name, str(folder or ".")) for name in formats]
+        )
 
     def _steps_until_due(self, callback: Any) -> int:
         now = self.model.num_timesteps

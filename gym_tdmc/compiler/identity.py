@@ -1,5 +1,6 @@
 """What compiled code depends on, so that it is reused while that stays the same, and never after."""
 
+import enum
 import functools
 import hashlib
 import types
@@ -25,6 +26,11 @@ def names_in(code: types.CodeType) -> Iterator[str]:
             yield from names_in(constant)
 
 
+def _instructions(code: types.CodeType) -> tuple[Any, ...]:
+    constants = [_instructions(each) if isinstance(each, types.CodeType) else each for each in code.co_consts]
+    return code.co_code, code.co_names, code.co_varnames, code.co_freevars, constants
+
+
 @functools.lru_cache(maxsize=512)
 def _users_methods(cls: type, edits: int) -> list[types.FunctionType]:
     members = (member for base in cls.__mro__ for member in vars(base).values())
@@ -34,7 +40,9 @@ def _users_methods(cls: type, edits: int) -> list[types.FunctionType]:
 
 def users_methods(cls: type) -> list[types.FunctionType]:
     """The methods of a class that were written outside this library."""
-    return _users_methods(cls, StructClass.edits)
+    if all(isinstance(base, StructClass) for base in cls.__mro__[:-1]):
+        return _users_methods(cls, StructClass.edits)
+    return _users_methods.__wrapped__(cls, 0)  # nothing counts the edits to a plain mixin
 
 
 def fingerprint(functions: list[types.FunctionType]) -> str:
@@ -49,7 +57,7 @@ def fingerprint(functions: list[types.FunctionType]) -> str:
                 return
             seen.add(identity)
         if isinstance(value, types.FunctionType):
-            facts.append((value.__qualname__, hash(value.__code__), repr(value.__code__.co_consts)))
+            facts.append((value.__qualname__, _instructions(value.__code__)))
             if is_ours(value) or value.__globals__.get("__name__", "").startswith("numpy"):
                 return
             names = tuple(names_in(value.__code__))
@@ -66,6 +74,8 @@ def fingerprint(functions: list[types.FunctionType]) -> str:
                 visit(item, names)
         elif isinstance(value, np.ndarray):
             facts.append((value.shape, value.dtype, hashlib.sha256(value.tobytes()).digest()))
+        elif isinstance(value, enum.Enum):
+            facts.append(repr(value))
         elif hasattr(value, "py_func"):  # the user's own numba function
             visit(value.py_func, names)
         else:

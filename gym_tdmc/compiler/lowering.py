@@ -7,11 +7,13 @@ LLVM can then keep the fields in registers, as it would the local variables of o
 import dis
 import functools
 import inspect
+import random
 import types as python
 from collections.abc import Iterator
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, errors, types
 from numba.core.datamodel import models
@@ -61,37 +63,59 @@ def _walk(builder: Any, layout: Layout, home: Any, offset: int = 0) -> Iterator[
         yield from _walk(builder, part, address, offset + layout.offsets[name])
 
 
-def gates(root: Layout) -> tuple[Any, Any]:
-    """Two compiled functions: one copies a struct from an address to the stack, and one copies it back."""
+def _fetch(context: Any, builder: Any, root: Layout, address: Any) -> Any:
+    stack = cgutils.alloca_once(builder, ir.ArrayType(WORD, root.n_words))
+    for layout, home, offset in _walk(builder, root, address):
+        expected = {layout.cls._fields[name].word: value for name, value in layout.constants.items()}
+        for word, value in {0: layout.cls._blank[0], **expected}.items():
+            differs = builder.icmp_signed("!=", builder.load(_slot(builder, home, word)), WORD(value))
+            with cgutils.if_unlikely(builder, differs):
+                context.call_conv.return_user_exc(builder, StaleKernelError, ())
+        for field in layout.cls._fields.values():
+            kind = _stored_as(field)
+            value = builder.load(_slot(builder, home, field.word, kind))
+            builder.store(value, _slot(builder, stack, offset + field.word, kind))
+    return builder.bitcast(stack, cgutils.voidptr_t)
 
-    def fetch(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        stack = cgutils.alloca_once(builder, ir.ArrayType(WORD, root.n_words))
-        for layout, home, offset in _walk(builder, root, builder.inttoptr(args[0], cgutils.voidptr_t)):
-            expected = {layout.cls._fields[name].word: value for name, value in layout.constants.items()}
-            for word, value in {0: layout.cls._blank[0], **expected}.items():
-                with cgutils.if_unlikely(
-                    builder, builder.icmp_signed("!=", builder.load(_slot(builder, home, word)), WORD(value))
-                ):
-                    context.call_conv.return_user_exc(builder, StaleKernelError, ())
-            for field in layout.cls._fields.values():
+
+def _commit(builder: Any, root: Layout, address: Any, stack: Any) -> None:
+    for layout, home, offset in _walk(builder, root, address):
+        for field in layout.cls._fields.values():
+            if isinstance(field, Variable) and not _is_fixed(field):
                 kind = _stored_as(field)
-                value = builder.load(_slot(builder, home, field.word, kind))
-                builder.store(value, _slot(builder, stack, offset + field.word, kind))
-        return builder.bitcast(stack, cgutils.voidptr_t)
+                value = builder.load(_slot(builder, stack, offset + field.word, kind))
+                builder.store(value, _slot(builder, home, field.word, kind))
 
-    def commit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        for layout, home, offset in _walk(builder, root, builder.inttoptr(args[0], cgutils.voidptr_t)):
-            for field in layout.cls._fields.values():
-                if isinstance(field, Variable) and not _is_fixed(field):
-                    kind = _stored_as(field)
-                    value = builder.load(_slot(builder, args[1], offset + field.word, kind))
-                    builder.store(value, _slot(builder, home, field.word, kind))
-        return context.get_dummy_value()
 
-    return (
-        intrinsic(lambda context, address: (StructType(root)(types.int64), fetch)),
-        intrinsic(lambda context, address, struct: (types.none(types.int64, struct), commit)),
-    )
+def caller(root: Layout, name: str, failures: list[Exception]) -> Any:
+    """A compiled function that calls a method of the struct at an address. Why it does not compile goes in `failures`.
+
+    The numbers are copied back even if the method raises, since its tables have changed in place.
+    """
+
+    def typed(typing_context: Any, address: Any, args: Any) -> Any:
+        try:
+            dispatcher, arguments = _inlined(getattr(root.cls, name), root.users_code), (StructType(root), *args)
+            dispatcher.compile(arguments)
+        except Exception as error:
+            failures.append(error)
+            raise
+        method = dispatcher.overloads[arguments]
+
+        def generate(context: Any, builder: Any, sig: Any, values: Any) -> Any:
+            home = builder.inttoptr(values[0], cgutils.voidptr_t)
+            stack = _fetch(context, builder, root, home)
+            context.add_linking_libs([method.library])
+            given = [stack, *cgutils.unpack_tuple(builder, values[1])]
+            status, result = context.call_internal_no_propagate(builder, method.fndesc, method.signature, given)
+            _commit(builder, root, home, stack)
+            with cgutils.if_unlikely(builder, status.is_error):
+                context.call_conv.return_status_propagate(builder, status)
+            return context.cast(builder, result, method.signature.return_type, types.int64)
+
+        return types.int64(types.int64, args), generate
+
+    return intrinsic(typed)
 
 
 def _is_fixed(field: Variable[Any]) -> bool:
@@ -194,12 +218,15 @@ def _method(owner: StructType, name: str) -> Any:
 
 
 def _uses_global_random(function: python.FunctionType) -> bool:
-    """Whether it reaches for a module named random, which `self.rng.random()` does not."""
-    loads = [step for step in dis.get_instructions(function) if step.opname.startswith("LOAD")]
-    return any(
-        step.argval == "random" and (step.opname == "LOAD_GLOBAL" or before.argval in ("np", "numpy"))
-        for before, step in zip(loads[:1] + loads, loads, strict=False)
-    )
+    """Whether it names Python's or NumPy's global random stream, under any name."""
+    streams = [random, random.random.__self__, np.random, np.random.random.__self__]  # type: ignore[attr-defined]
+    value = None
+    for step in dis.get_instructions(function):
+        scope = function.__globals__ if step.opname == "LOAD_GLOBAL" else vars(value) if inspect.ismodule(value) else {}
+        value = scope.get(step.argval) if isinstance(step.argval, str) else None
+        if any(each is value or each is getattr(value, "__self__", None) for each in streams):
+            return True
+    return False
 
 
 @functools.cache
@@ -208,7 +235,7 @@ def _inlined(function: python.FunctionType, users_code: str) -> Any:
     names = tuple(names_in(function.__code__))
     if "super" in names:
         raise errors.TypingError(f"Compiled code cannot call super(). Write `Parent.{function.__name__}(self, ...)`.")
-    if "random" in names and not is_ours(function) and _uses_global_random(function):
+    if not is_ours(function) and _uses_global_random(function):
         raise errors.TypingError(
             "The seed does not fix `random` or `np.random`. Use self.rng.random() or self.rng.pick(n)."
         )

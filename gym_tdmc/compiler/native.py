@@ -25,12 +25,10 @@ class CompileError(TypeError):
 
 
 def _entry(address: int, count: int, stride: int, args: tuple[Any, ...]) -> Any:
-    """The outline of every kernel. `_kernel` supplies its globals, and the real name of `method`."""
+    """The outline of every kernel. `_kernel` supplies `call`."""
     result = 0
     for row in range(count):
-        struct = fetch(address + row * stride)  # type: ignore[name-defined]  # noqa: F821
-        result = struct.method(*args)
-        commit(address + row * stride, struct)  # type: ignore[name-defined]  # noqa: F821
+        result = call(address + row * stride, args)  # type: ignore[name-defined]  # noqa: F821
     return result
 
 
@@ -51,18 +49,18 @@ def _kernel(layout: Layout, method: str) -> Callable[..., Any]:
     parameters = list(inspect.signature(getattr(layout.cls, method), eval_str=False).parameters.values())[1:]
     scalars = {kind.__name__: numba_type for kind, numba_type in lowering.SCALARS.items()}
     args = numba.types.Tuple([scalars[getattr(p.annotation, "__name__", p.annotation)] for p in parameters])
-    fetch, commit = lowering.gates(layout)
-    code = _entry.__code__
-    code = code.replace(co_names=tuple(method if name == "method" else name for name in code.co_names))
-    entry = types.FunctionType(code, {"fetch": fetch, "commit": commit, "__name__": __name__}, method)
+    failures: list[Exception] = []
+    entry = types.FunctionType(
+        _entry.__code__, {"call": lowering.caller(layout, method, failures), "__name__": __name__}, method
+    )
     machinery = [source_digest(name) for name in (__name__, lowering.__name__, stream.__name__, identity.__name__)]
-    key = f"{layout.key} {machinery}" if layout.cacheable else None
+    key = f"{layout.key} {method} {machinery}" if layout.cacheable else None
     signature = (numba.int64, numba.int64, numba.int64, args)
     try:
         dispatcher: Any = compile_function(entry, signature, key)
     except (numba.core.errors.NumbaError, numba.core.errors.UnsupportedBytecodeError) as error:
         raise CompileError(
-            f"The rule cannot be compiled: {_readable(error)}\n\nA rule may use numbers, its own tables, loops, math, "
+            f"The rule cannot be compiled: {_readable([*failures, error][0])}\n\nA rule may use numbers, its own tables, loops, math, "
             'most of NumPy and plain functions of these. With backend="python" it runs uncompiled, in a debugger too.'
         ) from None
     return dispatcher.overloads[signature].entry_point

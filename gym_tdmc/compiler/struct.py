@@ -21,6 +21,8 @@ class StructClass(type):
     edits = 0
 
     def __setattr__(cls, name: str, value: Any) -> None:
+        if hasattr(vars(cls).get(name), "default") and not hasattr(value, "__set__"):
+            raise AttributeError(f"Give {name} to an agent, or to a subclass as its default, and not to {cls.__name__}")
         super().__setattr__(name, value)
         type.__setattr__(StructClass, "edits", StructClass.edits + 1)
 

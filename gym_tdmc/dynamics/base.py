@@ -21,6 +21,11 @@ class Dynamics(Struct):
     def __init__(self, env: Any, grid: Discretize | None) -> None:
         raise NotImplementedError
 
+    @staticmethod
+    def place_of(env: Any) -> Any:
+        """The environment's state within its episode, in a form that can be kept and compared."""
+        raise NotImplementedError
+
     def write(self, env: Any) -> None:
         raise NotImplementedError
 

@@ -65,6 +65,10 @@ class BlackjackDynamics(Dynamics):
         self.suit = SUITS.find(getattr(env, "dealer_top_card_suit", "C"))
         self.face = FACES.find(getattr(env, "dealer_top_card_value_str", "J"))
 
+    @staticmethod
+    def place_of(env: Any) -> Any:
+        return [list(getattr(env, hand, ())) for hand in ("player", "dealer")]
+
     def write(self, env: Any) -> None:
         env.player, env.dealer = (hand.cards[: hand.count].tolist() for hand in (self.player, self.dealer))
         env.dealer_top_card_suit = SUITS[self.suit]

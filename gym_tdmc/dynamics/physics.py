@@ -82,5 +82,9 @@ class Physics(Dynamics):
     def exact_state(self, env: Any) -> Any:
         return env.state
 
+    @staticmethod
+    def place_of(env: Any) -> Any:
+        return np.asarray(getattr(env, "state", None)).tolist()
+
     def write(self, env: Any) -> None:
         env.state = np.array([getattr(self, name) for name in self.coordinates])

@@ -96,6 +96,10 @@ class TableDynamics(Dynamics):
         if not 0 <= self.state < mdp.n_states:
             raise NotCompilableError(f"its state {state} is not in its table")
 
+    @staticmethod
+    def place_of(env: Any) -> Any:
+        return getattr(env, "s", None)
+
     def write(self, env: Any) -> None:
         env.s, env.lastaction = self.state, None if self.last_action < 0 else self.last_action
 

@@ -25,6 +25,10 @@ class TwoStepDynamics(Dynamics):
                 raise NotCompilableError("its task has been replaced")
             restore(self, state_of(env.task))
 
+    @staticmethod
+    def place_of(env: Any) -> Any:
+        return env.task.state
+
     def write(self, env: Any) -> None:
         env.task.reward_probabilities[:] = self.reward_probabilities
         env.task.drawn, env.task.state = self.drawn, self.state

@@ -32,14 +32,8 @@ DYNAMICS: dict[str, type[Dynamics]] = {
     "gymnasium.envs.classic_control.mountain_car.MountainCarEnv": MountainCarDynamics,
 }
 TimeLimit = gym.wrappers.TimeLimit
-WRAPPERS = (
-    TimeLimit,
-    gym.wrappers.OrderEnforcing,
-    gym.wrappers.PassiveEnvChecker,
-    Discretize,
-    RewardDevaluation,
-    StartIn,
-)
+SHAPING = (TimeLimit, Discretize, RewardDevaluation, StartIn)
+CHECKING = (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 NO_LIMIT = 2**62
 
 
@@ -60,7 +54,7 @@ def _check_stack(env: Env) -> list[Any]:
                 raise NotCompilableError(f"{name} is inside {changer}, so it sees other episodes than the agent does")
             if getattr(wrapper, "info_keywords", ()) or getattr(wrapper, "reset_keywords", ()):
                 raise NotCompilableError(f"{name} records keywords, which only real steps have")
-        elif type(wrapper) not in WRAPPERS:
+        elif type(wrapper) not in SHAPING + CHECKING:
             raise NotCompilableError(f"the wrapper {name} is not one that is compiled")
         elif isinstance(wrapper, TimeLimit | RewardDevaluation):
             changer = name
