@@ -19,7 +19,7 @@ from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.dynamics.base import NotCompilableError
 from gym_tdmc.dynamics.recorders import RECORDERS
 from gym_tdmc.dynamics.world import World
-from gym_tdmc.stack import Env, class_name, layers
+from gym_tdmc.stack import Env, class_name, layers, time_limit
 from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.attachment import PREDICTION, checked_env, child_seed
 from tdmc_agents.core.budget import StepCapWarning
@@ -105,9 +105,9 @@ def copy_of(env: Any, base: Env | None = None) -> Env:
 
 def _limits(env: Env, max_episode_steps: int | None) -> tuple[float, int]:
     """The environment's own time limit, and the evaluation's step cap."""
-    limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
-    cap = min(limits, default=STEP_CAP) if max_episode_steps is None else max_episode_steps
-    return min(limits, default=math.inf), checked_number("max_episode_steps", cap, int, 1)
+    limit = time_limit(env)
+    cap = (STEP_CAP if limit == math.inf else limit) if max_episode_steps is None else max_episode_steps
+    return limit, checked_number("max_episode_steps", cap, int, 1)
 
 
 def follow(

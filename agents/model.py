@@ -43,6 +43,7 @@ class Model(Struct):
             self.n_tried += 1
         self.states[entry], self.actions[entry] = state, action
         self.next_states[entry], self.terminated[entry] = next_state, terminated
+        self.weights[entry] = self.rewards[entry] = 0.0
         self.next_out[entry], self.first_out[state, action] = self.first_out[state, action], entry
         self.next_in[entry], self.first_in[next_state] = self.first_in[next_state], entry
         self.count += 1

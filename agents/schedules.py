@@ -139,6 +139,11 @@ class Rate(Struct):
         elif least == greatest:
             self.constant, self.start = True, least
 
+    @property
+    def held(self) -> Schedule:
+        """The schedule as it is once the budget is spent."""
+        return self.schedule if self.by_visits else float(self.points[-1, 0])
+
     def at(self, progress: float, visits: int) -> float:
         """The value when `progress` of the budget is spent, on visit number `visits`."""
         if self.constant:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -27,6 +28,12 @@ def layers(env: Env) -> list[Any]:
     while isinstance(stack[-1], gym.Wrapper):
         stack.append(stack[-1].env)
     return stack
+
+
+def time_limit(env: Env) -> Any:
+    """The most steps that an episode can have, which may be infinite."""
+    limits = (layer._max_episode_steps for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit))
+    return min(limits, default=math.inf)
 
 
 @functools.cache

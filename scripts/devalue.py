@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 from gym_tdmc.making import GRID_ARGUMENTS
 from gym_tdmc.text import aligned
@@ -14,7 +13,6 @@ from tdmc_agents.core.logger import Logger
 from tdmc_agents.lab import maze, outcome, overtraining, revaluation, two_step
 from tdmc_agents.lab.outcome_task import RANDOM_MDP, Task
 from tdmc_agents.lab.paradigm import Report
-from tdmc_agents.lab.phases import DEVALUED
 from tdmc_agents.many.tables import write_csv
 from tdmc_agents.presets import Preset, find_preset
 from tdmc_scripts.options import (
@@ -41,33 +39,31 @@ CARTPOLE_GRIDS = {
 """Coarse enough to learn quickly, with an edge at the centre of the track."""
 
 
-def _tasks(
-    env: str | None, env_args: dict[str, Any], mdps: int | None, gamma: float | None, **change: Any
-) -> list[Task]:
-    env = env or RANDOM_MDP
+def _with_grid(env: str, env_args: dict[str, Any]) -> dict[str, Any]:
+    """The environment's arguments, with a grid if it needs one and the user has given none."""
+    if env_args.keys() & {*GRID_ARGUMENTS, "n_edges", "bounds"}:
+        return env_args
+    return CARTPOLE_GRIDS.get(env, (find_preset("any agent", env) or Preset()).env_args) | env_args
+
+
+def _tasks(env: str, env_args: dict[str, Any], mdps: int | None, gamma: float | None, **change: Any) -> list[Task]:
     if mdps is not None and (env != RANDOM_MDP or "mdp_seed" in env_args):
         raise click.UsageError("--mdps draws random MDPs, so it goes with neither --env nor mdp_seed")
-    preset = find_preset("sarsa", env) or Preset()
-    if not env_args.keys() & {*GRID_ARGUMENTS, "n_edges", "bounds"}:
-        env_args = CARTPOLE_GRIDS.get(env, preset.env_args) | env_args
-    gamma = preset.settings.get("gamma", 0.99) if gamma is None else gamma
+    gamma = (0.9 if env == RANDOM_MDP else 0.99) if gamma is None else gamma
     drawn = [{}] if mdps is None else [{"mdp_seed": seed} for seed in range(mdps)]
     return [Task.of(env, env_args | draw, gamma, **change) for draw in drawn]
 
 
-def _log(report: Report, folder: Path) -> None:
-    """A TensorBoard run for each agent: its curves over the steps of a phase, and its summary at step 0."""
-    results, summary = report.results, report.results.summary()
-    for agent in results.agents:
+def _log(summary: Any, curves: Any, folder: Path) -> None:
+    """A TensorBoard run for each agent: its summary at step 0, and its curves over the steps of their phase."""
+    for agent, rows in summary.groupby("agent"):
         logger = Logger(folder / agent.replace(", ", "-").replace(" ", "-"))
-        for row in summary[summary.agent == agent].itertuples():
+        for row in rows.itertuples():
             logger.record(f"{row.phase}/{row.group} {row.measure}", row.value)
         logger.dump(0)
-        for (owner, group, phase, name), curves in results.measures.items():
-            if (owner, group) == (agent, DEVALUED) and name.endswith(" curve"):
-                for step, mean in zip(results.points[phase], np.mean(curves, axis=0), strict=True):
-                    logger.record(f"eval/{name.removesuffix(' curve')}", mean)
-                    logger.dump(step)
+        for row in curves[curves.agent == agent].itertuples():
+            logger.record(f"eval/{row.measure}", row.value)
+            logger.dump(row.point)
         logger.close()
 
 
@@ -75,13 +71,16 @@ def _write(report: Report, folder: Path, trials: bool, hbayesdm: bool) -> None:
     from tdmc_agents.plots.style import save_figure
 
     results = report.results
-    write_csv(results.summary(), folder / "summary.csv")
+    summary, curves = results.summary(), results.curves()
+    write_csv(summary, folder / "summary.csv")
+    if len(curves):
+        write_csv(curves, folder / "curves.csv")
     write_csv(results.to_frame(), folder / "subjects.csv")
     if trials:
         write_csv(results.trials(), folder / "trials.csv")
     for agent in results.agents if hbayesdm else ():
         two_step.hbayesdm_table(results, agent).to_csv(folder / f"hbayesdm-{agent}.txt", sep="\t", index=False)
-    _log(report, folder / "tensorboard")
+    _log(summary, curves, folder / "tensorboard")
     for index, (name, draw) in enumerate(report.figures.items()):
         picture = draw()
         for suffix in ("png", "pdf") if index == 0 else ("png",):
@@ -95,7 +94,7 @@ def _write(report: Report, folder: Path, trials: bool, hbayesdm: bool) -> None:
     "--seeds", type=Count(), help="Simulated subjects for each agent and group.  [default: 200; 30 with --env]"
 )
 @settings_option
-@click.option("--trials", is_flag=True, help="Also write a table with a row for each choice.")
+@click.option("--trials", is_flag=True, help="Also write a table with a row for each choice. Outcome: of 10 subjects.")
 @click.option("--hbayesdm", is_flag=True, help="Two-step: also write each agent's trials in hBayesDM's layout.")
 @click.option("--env", metavar="ID_OR_CSV", help="Outcome: the task, in place of the random MDP.")
 @env_args_option
@@ -140,16 +139,17 @@ def main(
     click.echo(f"Running the {paradigm} paradigm. An agent is compiled the first time that it is used.", err=True)
     if paradigm == "outcome":
         change = {"outcomes": [parse(text) for text in given.get("outcomes", ())], "worth": given.get("worth")}
-        tasks = _tasks(given.get("env"), given.get("env_args", {}), given.get("mdps"), settings.get("gamma"), **change)
+        env = given.get("env", RANDOM_MDP)
+        env_args = _with_grid(env, given.get("env_args", {}))
+        tasks = _tasks(env, env_args, given.get("mdps"), settings.get("gamma"), **change)
         agents = outcome.agents_for(tasks[0], algos, settings, given.get("dqn_seeds", 3))
         lengths = {name: given[name] for name in ("steps", "retrain_steps", "replays") if name in given}
+        given |= {"env": env, "env_args": env_args, "outcome": tasks[0].outcome, "worth": tasks[0].worth}
         report = outcome.run(tasks, agents, seeds, trials=trials, n_jobs=n_jobs, **lengths)
     else:
         agents = PARADIGMS[paradigm].CAST.choose(algos, settings)
         report = PARADIGMS[paradigm].run(agents, seeds, trials=trials, n_jobs=n_jobs)
-    click.echo(
-        f"\n{aligned(report.table)}\n\n{report.legend}\nBrackets: 95% bootstrap intervals over {seeds:,} subjects."
-    )
+    click.echo(f"\n{aligned(report.table)}\n\n{report.legend}\nBrackets: 95% intervals over {seeds:,} subjects.")
     folder = new_folder(out, "devalue", paradigm)
     record = {
         "paradigm": paradigm,

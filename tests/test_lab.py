@@ -245,6 +245,8 @@ def test_a_table_of_trials_can_be_replayed_through_its_rule(algo):
         ([Phase("a", RANDOM_MDP), Phase("a")], "name of its own"),
         ([Phase("a", RANDOM_MDP), Phase("b", "Taxi-v4")], "observation space"),
         ([Phase("a", RANDOM_MDP, settings={"gama": 0.5})], "Did you mean 'gamma'"),
+        ([Phase("a", RANDOM_MDP, max_episode_steps=1000)], "cannot lengthen"),
+        ([Phase("a", RANDOM_MDP, steps=5, track={"m": lambda cohort: np.zeros(7)})], "a row for each"),
         ([Phase("a", RANDOM_MDP, episodes=-1)], "total_episodes"),
         ([Phase("a", lever_press(), devalue=Devaluation(["water"]))], "water"),
     ],
@@ -264,6 +266,7 @@ def test_the_command_leaves_everything_and_overwrites_nothing(folder):
     assert "q-learning" in result.stdout
     first, second = sorted((folder / "runs").iterdir())
     files = {
+        "curves.csv",
         "devaluation.pdf",
         "devaluation.png",
         "policies.png",
@@ -357,6 +360,8 @@ def test_dqn_keeps_its_habit_too(folder):
         ("--paradigm two-step --algos dqn", "not a tabular agent"),
         ("--env missing.csv", "missing.csv"),
         ("--outcome 12", "outside"),
+        ("--env Blackjack-v1", "--outcome"),
+        ("--paradigm maze --set exploration=Softmax(5)", "sets the exploration"),
         ("--mdps 3 --env FrozenLake-v1", "--mdps"),
     ],
 )
@@ -364,3 +369,46 @@ def test_bad_arguments_leave_nothing_behind(arguments, message, folder):
     result = devalue(arguments)
     assert (result.exit_code > 0, list(folder.iterdir())) == (True, [])
     assert message in result.stderr
+
+
+@pytest.mark.parametrize("backend", ["compiled", "stepped"])
+def test_a_schedule_holds_its_last_value_in_later_phases(backend):
+    phases = [
+        Phase("train", lever_press(food=5), episodes=400),
+        Phase("rest"),
+        Phase("again", episodes=400, track={"press": Choice("chamber", "press")}, points=4),
+    ]
+    agents = {"a": Subjects(QLearning, {"backend": backend})}
+    results = run_protocol(phases, agents, 3, {"press": Choice("chamber", "press"), "regret": "regret"}, n_jobs=1)
+    assert results.get("a", "rest", "press") == pytest.approx(1 - 0.05 / 2)
+    assert results.get("a", "again", "press curve") == pytest.approx(1 - 0.05 / 2)
+    assert results.curves().point.tolist() == [0, 100, 200, 300, 400]
+
+
+def test_the_hybrid_follows_a_new_weight_and_perseveres_in_a_probe():
+    phases = [
+        Phase("train", "TDMC-TwoStep-v0", episodes=20),
+        Phase("load", settings={"weight": 1.0}),
+        Phase("probe", episodes=50, learning=False),
+    ]
+    tables = {name: lambda cohort, name=name: cohort.table(name) for name in ("q_table", "model_based_q")}
+    agents = {"h": Subjects(Hybrid, {"weight": 0.0, "perseveration": 0.3})}
+    results = run_protocol(phases, agents, 3, tables, trials=True)
+    assert np.array_equal(results.get("h", "load", "q_table"), results.get("h", "train", "model_based_q"))
+    first = results.trials().query("phase == 'probe' and subject == 1 and step == 0")
+    gap = -np.diff(results.get("h", "load", "q_table")[1, 0])[0] + 0.3 * (1 - 2 * first.action.to_numpy()[:-1])
+    signs = 1 - 2 * first.action.to_numpy()[1:]
+    assert first.probability.to_numpy()[1:] == pytest.approx(1 / (1 + np.exp(-5 * signs * gap)))
+
+
+@pytest.mark.parametrize(("env", "worth"), [("Taxi-v4", -200), ("CliffWalking-v1", -1000), ("FrozenLake-v1", -1)])
+def test_the_default_worth_makes_the_old_policy_wrong(env, worth):
+    task = Task.of(env, {}, 0.99)
+    assert (task.worth, task.calls_for_change()) == (worth, True)
+
+
+def test_the_default_outcome_is_what_pays_best(folder):
+    (folder / "field.csv").write_text(
+        "state,action,next_state,probability,reward\nfield,eat,food,1,1\nfield,leave,exit,1,0\nfood,back,field,1,0\n"
+    )
+    assert Task.of("field.csv", {}, 0.9).outcome == "reaching state food"

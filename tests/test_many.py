@@ -331,3 +331,11 @@ ONE = gym.make(LAKE)
 def test_bad_input_fails_before_any_training(changes, message):
     with pytest.raises((TypeError, ValueError), match=message):
         train_many(**{"algo": QLearning, "env": LAKE, "seeds": 2, "total_timesteps": 10**14, "n_jobs": 1} | changes)
+
+
+@pytest.mark.parametrize("backend", ["compiled", "stepped"])
+def test_teaching_an_agent_more_leaves_the_results_alone(backend, folder):
+    (folder / "two.csv").write_text("state,action,next_state,probability,reward\na,go,b,1,1\na,stay,a,1,0\n")
+    runs = train_many("q-learning", "two.csv", 2, 100, backend=backend, n_jobs=1)
+    assert runs[0].learn(50, reset_num_timesteps=False).num_timesteps == 150
+    assert runs.table("num_timesteps").tolist() == [100, 100]

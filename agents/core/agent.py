@@ -173,6 +173,10 @@ class Agent(Attached):
         for name, value in budget.pace.items():
             setattr(self, name, value)
 
+    def hold_schedules(self) -> None:
+        """Replace each schedule of progress with its last value, so that another `learn` does not start it again."""
+        self.learning_rate = self.alpha_schedule.held
+
     def resume(self, **learn_arguments: Any) -> Self:
         """Spend what is left of the last budget. The result is that of a run that was never interrupted."""
         if self.budget is None:

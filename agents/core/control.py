@@ -83,6 +83,10 @@ class ControlAgent(Agent):
             return None
         return float(self.explorer.rate.at(self.progress(), self._typical_visits))
 
+    def hold_schedules(self) -> None:
+        super().hold_schedules()
+        self.exploration = type(self.explorer)(self.explorer.rate.held)  # type: ignore[call-arg]
+
     def knowledge(self, env: Any) -> dict[str, Any]:
         masks = known_masks(env) if self.mask_actions else None
         if masks is None or (masks.all() and not self.masked):

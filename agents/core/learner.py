@@ -74,6 +74,7 @@ class Learner(Struct):
     def advance(self, reward: float, next_state: int, terminated: bool, truncated: bool) -> None:
         self.teach(reward, next_state, terminated, truncated)
         agent, episode = self.agent, self.agent.episode
+        agent.notice(episode.state, episode.action)
         agent.num_timesteps += 1
         episode.state = next_state
         episode.length += 1

@@ -68,6 +68,9 @@ class Rule(Struct):
             self.n_visited += self.state_visits(state) == 0
         self.visit_counts[state, action] += 1
 
+    def notice(self, state: int, action: int) -> None:
+        """Called after each step, even with learning off."""
+
     def revise(self, change: Any) -> None:
         """Apply news of an outcome's worth to the reward model, if the agent has one."""
 

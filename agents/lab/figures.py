@@ -15,7 +15,7 @@ from gym_tdmc import TabularMDP
 from gym_tdmc.text import plot_text
 from tdmc_agents.lab.phases import CONTROL, DEVALUED
 from tdmc_agents.lab.results import Results
-from tdmc_agents.many.statistics import estimate
+from tdmc_agents.many.statistics import estimate, share
 from tdmc_agents.planning import policy_values
 from tdmc_agents.plots import draw_band, draw_grid, draw_mdp
 from tdmc_agents.plots.style import COLOURS, Plot, styled
@@ -43,14 +43,14 @@ def _named(agent: str) -> str:
 def _caption(figure: Figure, results: Results, marks: str, extra: str = "") -> None:
     counts = sorted({len(seeds) for seeds in results.subjects.values()})
     subjects = f"{counts[0]:,}" if len(counts) == 1 else f"{counts[0]:,} to {counts[-1]:,}"
-    figure.supxlabel(f"{extra}Means of {subjects} simulated subjects. {marks}: 95% bootstrap intervals.", fontsize=9)
+    figure.supxlabel(f"{extra}Means of {subjects} simulated subjects. {marks}: 95% intervals.", fontsize=9)
 
 
 def _bars(ax: Axes, names: Sequence[str], series: Mapping[str, tuple[str, Sequence[Any]]], lying: bool = True) -> None:
     """For each name a bar from each series, which has a colour and the subjects' shares for each name."""
     width = 0.8 / len(series)
     for i, (label, (colour, samples)) in enumerate(series.items()):
-        value, low, high = np.array([estimate(sample) for sample in samples]).T
+        value, low, high = np.array([(share if sample.dtype == bool else estimate)(sample) for sample in samples]).T
         places, errors = np.arange(len(names)) + (i + 0.5) * width - 0.4, np.abs([value - low, high - value])
         style: dict[str, Any] = {"color": colour, "label": label, "error_kw": {"linewidth": 1}}
         if lying:
@@ -184,7 +184,7 @@ def plot_policies(results: Results, task: Task) -> Figure:
 
 @styled
 def plot_devaluation(results: Results, task: Task, place: str, with_policies: bool) -> Figure:
-    agents, (followed, *_, seeking) = results.agents, task.measures()
+    agents, followed, seeking = results.agents, task.followed, task.seeking
     figure = Plot(figsize=(12, 5.4 + 3.3 * with_policies))
     figure.suptitle(
         f"Who changes course when a reward loses its worth?\nOn {plot_text(place)}, agents learn a task. "
@@ -204,7 +204,7 @@ def plot_devaluation(results: Results, task: Task, place: str, with_policies: bo
     }
     _bars(left, [_named(agent) for agent in agents], series)
     left.tick_params(axis="y", labelsize=9)
-    left.set_title("With no new experience, a habit keeps going for it", pad=22)
+    left.set_title("With no new experience, who still goes for it?", pad=22)
     left.set_xlabel("Chance of reaching the outcome" if task.mdp else "Share of steps that deliver the outcome")
     left.legend(loc="lower center", bbox_to_anchor=(0.5, 0.99), ncols=2, fontsize=9, borderpad=0.1)
     steps = results.points["retrain"]
@@ -215,7 +215,7 @@ def plot_devaluation(results: Results, task: Task, place: str, with_policies: bo
     right.set_xticks(ticks := [0, *(10**k for k in range(10) if 10**k <= steps[-1])], [f"{tick:,}" for tick in ticks])
     right.xaxis.set_minor_locator(NullLocator())
     right.set(xlabel="Steps of new experience (log scale)", xlim=(0, steps[-1]))
-    right.set_title("It has to be unlearned by experience", pad=22)
+    right.set_title("How much experience does it take to adapt?", pad=22)
     right.set_ylabel("Regret: value lost against the best policy" if task.mdp else "Return of the greedy policy")
     right.legend(fontsize=9, loc="center left", bbox_to_anchor=(1, 0.5))
     _caption(figure, results, "Whiskers and bands")

@@ -16,6 +16,7 @@ from tdmc_agents.schedules import Linear
 CAST = Cast(
     ["q-learning", "successor-representation", "model-based"],
     {"gamma": 0.95, "learning_rate": 0.1, "forgetting": 0.1},
+    explores_by_phase=True,
 )
 BESIDE_THE_GOAL = "".join(LATENT_MAZE).index("G") + 1
 BESIDE_THE_WALL = "".join(DETOUR_MAZE).index("x") - 1

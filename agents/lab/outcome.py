@@ -16,7 +16,7 @@ from tdmc_agents.lab.paradigm import Cast, Report, figure
 from tdmc_agents.lab.phases import CONTROL, DEVALUED, Phase
 from tdmc_agents.lab.protocol import Subjects, run_protocol
 from tdmc_agents.lab.results import Results
-from tdmc_agents.many.statistics import estimate
+from tdmc_agents.many.statistics import estimate, share
 from tdmc_agents.presets import Preset, find_preset
 from tdmc_agents.schedules import Linear, VisitCount
 
@@ -30,7 +30,7 @@ TRIAL_SUBJECTS = 10
 
 
 def cast(task: Task) -> Cast:
-    """The classic settings. Other tasks break ties at random, and cap the planning that each step may cause."""
+    """The classic settings. Other tasks explore more at first, break ties at random, and cap each step's planning."""
     classic = task.name == RANDOM_MDP
     planners = {} if classic else {"planning_steps": 10}
     network = (find_preset("dqn", RANDOM_MDP) or Preset()).settings
@@ -39,7 +39,7 @@ def cast(task: Task) -> Cast:
         {
             "gamma": task.gamma,
             "learning_rate": 0.1,
-            "exploration": EpsilonGreedy(0.1),
+            "exploration": EpsilonGreedy(0.1 if classic else Linear(1, 0.1, 0.5)),
             "tie_break": "first" if classic else "random",
         },
         {
@@ -72,20 +72,17 @@ def protocol(
     # A greedy policy flickers, so sparse checks would see its first recovery late.
     n_points = 400 if task.mdp is not None and task.mdp.n_states <= 20 else 25
     points = np.unique(np.geomspace(1, retrain_steps, n_points).round().astype(int))
-    followed = dict([next(iter(task.measures().items()))])
+    followed = {task.followed: task.measures()[task.followed]}
     if task.name != RANDOM_MDP:
-        train = Phase(
-            "train", task.env, steps=steps or 200_000, settings={"exploration": EpsilonGreedy(Linear(1, 0.1, 0.5))}
-        )
+        train = Phase("train", task.env, steps=steps or 200_000)
     elif steps is None and task.mdp is not None and task.is_reference:
         train = Phase("train", task.mdp, episodes=1000)
     else:
         train = Phase("train", task.env, steps=steps, episodes=None if steps else 1000)
-    settings = {"exploration": EpsilonGreedy(0.1)} if train.settings else {}
     replays = REPLAYS_A_PAIR * n_pairs if replays is None else replays
     return [
         train,
-        Phase("probe", task.env, devalue=task.devaluation, replays=replays, settings=settings),
+        Phase("probe", task.env, devalue=task.devaluation, replays=replays),
         Phase("retrain", steps=retrain_steps, track=followed, points=points.tolist()),
     ]
 
@@ -99,8 +96,6 @@ def run_task(
     **lengths: Any,
 ) -> Results:
     phases, measures = protocol(task, **lengths), {**task.measures(), "policies": greedy_policy}
-    if any(each.settings.get("exploration") != EpsilonGreedy(0.1) for label, each in agents.items() if label != "dqn"):
-        phases = [dataclasses.replace(phase, settings={}) for phase in phases]  # the user has chosen how to explore
     # The control group has nothing to recover from, so it stops after the probe.
     groups = {DEVALUED: phases, CONTROL: phases[:2]}
     results = Results(medians={"steps to recover"})
@@ -137,14 +132,15 @@ def _table(results: Results, task: Task) -> tuple[list[list[str]], str]:
             )
         return (
             rows,
-            "Outcome: the share of the greedy policy's steps that deliver it. Return: at the outcome's worth at the time.",
+            "Outcome: the share of the greedy policy's steps that deliver it. Return: at the outcome's worth then.\n"
+            "On a coarse grid a learned model can be wrong enough to plan toward the outcome.",
         )
     rows = [["agent", "reach before", "reach after", "regret before", "regret after", "steps to recover", "recovered"]]
     for agent in results.agents:
         steps = f"{estimate(results.get(agent, 'retrain', 'steps to recover'), 'median'):,.0f}".replace("inf", "never")
         reach = cell(agent, "train", "reach", ".0%"), cell(agent, "probe", "reach", ".0%", True)
         regret = cell(agent, "train", "regret", ".3f"), cell(agent, "probe", "regret", ".3f", True)
-        rows.append([agent, *reach, *regret, steps, cell(agent, "retrain", "recovered", ".0%")])
+        rows.append([agent, *reach, *regret, steps, f"{share(results.get(agent, 'retrain', 'recovered')):.0%}"])
     return rows, (
         "After: just after the devaluation, with no new experience. Reach: the chance that the greedy policy reaches the\n"
         "outcome. Regret: the exact value that it loses. Steps to recover: the median until regret first falls under 5% of\n"
@@ -167,6 +163,10 @@ def run(tasks: Sequence[Task], agents: Mapping[str, Subjects], seeds: int, **opt
     table, legend = _table(results, task)
     place = task.name if len(tasks) == 1 else f"{len(tasks)} drawn random MDPs"
     legend = f"On {place}, {task.outcome} is now worth {task.worth:g}.\n{legend}"
+    if len(tasks) == 1 and task.mdp is not None and not task.calls_for_change():
+        legend += (
+            "\nThe best policy from before is still the best, so this devaluation cannot tell habit from planning."
+        )
     drawable = len(tasks) == 1 and task.mdp is not None and (task.mdp.grid is not None or task.mdp.n_states <= 20)
     figures = {"devaluation": figure("plot_devaluation", results, task, place, drawable)}
     return Report(

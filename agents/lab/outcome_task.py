@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +16,11 @@ from gym_tdmc import Discretize, RewardDevaluation, TabularMDP
 from gym_tdmc.making import make_env
 from gym_tdmc.models import NoModelError
 from gym_tdmc.spaces import Indexer
-from gym_tdmc.stack import Env, class_name, layers, state_numbers
-from tdmc_agents.lab.measures import OfPolicy, OutcomeShare, Reach, Regret, Return, Value
+from gym_tdmc.stack import Env, class_name, layers, state_numbers, time_limit
+from tdmc_agents.lab.measures import OutcomeShare, Reach, Return
 from tdmc_agents.lab.phases import Devaluation
+from tdmc_agents.many.cohort import Measure
+from tdmc_agents.many.measures import regret, value
 from tdmc_agents.planning import solve, start_values
 
 RANDOM_MDP = "TDMC-RandomMDP-v0"
@@ -24,13 +28,13 @@ TIME_LIMIT = 200
 """For a task that has none. The best policy after a devaluation may never end an episode."""
 
 
-def _default_states(env: Env, mdp: TabularMDP | None) -> tuple[tuple[int, ...] | None, str]:
+def _default_states(env: Env, mdp: TabularMDP | None) -> tuple[tuple[int, ...], str]:
     """What is devalued unless the user says, and its description."""
     if mdp is not None:
-        # A state that ends the task is an outcome. Otherwise, any state can be.
         pay = np.where(mdp.probabilities > 0, mdp.rewards, -np.inf)
-        pay = np.where(mdp.terminated, pay, -np.inf) if mdp.terminated.any() else pay
-        states = tuple(np.unique(mdp.next_states[pay == pay.max()]).tolist())
+        best = pay == pay.max()
+        endings = best & mdp.terminated
+        states = tuple(np.unique(mdp.next_states[endings if endings.any() else best]).tolist())
         return states, _listed(states, mdp)
     grid = next((layer for layer in layers(env) if isinstance(layer, Discretize)), None)
     if grid is not None and class_name(env.unwrapped).endswith(".CartPoleEnv"):
@@ -39,7 +43,7 @@ def _default_states(env: Env, mdp: TabularMDP | None) -> tuple[tuple[int, ...] |
             raise ValueError("The grid has no cell right of the track's centre. Give the cart's position more edges.")
         right = state_numbers(Indexer(env.observation_space), env, lambda obs: lefts[obs[0]] >= 0)
         return tuple(right), "being right of the track's centre"
-    return None, "ending the episode"
+    raise ValueError("This task has no model from which to tell what its reward is for. Name the state with --outcome.")
 
 
 def _listed(states: Sequence[int], mdp: TabularMDP | None) -> str:
@@ -49,12 +53,12 @@ def _listed(states: Sequence[int], mdp: TabularMDP | None) -> str:
 
 @dataclass(frozen=True)
 class Task:
-    """`states` are the numbers of the outcome's states. None is any termination. `mdp` is None without a model."""
+    """`states` are the numbers of the outcome's states. `mdp` is None without a model."""
 
     name: str
     env: Env
     mdp: TabularMDP | None
-    states: tuple[int, ...] | None
+    states: tuple[int, ...]
     outcome: str
     worth: float
     gamma: float
@@ -68,10 +72,9 @@ class Task:
         outcomes: Sequence[Any] = (),
         worth: float | None = None,
     ) -> Task:
-        """Without `worth` the outcome becomes worthless or, if the old policy would then stay the best, aversive."""
+        """Without `worth` the outcome becomes worthless or, if the old policy would stay the best, aversive enough."""
         env = make_env(name, **env_args)
-        if not any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers(env)):
-            env = gym.wrappers.TimeLimit(env, TIME_LIMIT)
+        env = gym.wrappers.TimeLimit(env, TIME_LIMIT) if time_limit(env) == math.inf else env
         indexer, mdp = Indexer(env.observation_space), None
         with contextlib.suppress(NoModelError):
             mdp = TabularMDP.from_env(env)
@@ -81,10 +84,15 @@ class Task:
         else:
             states, outcome = _default_states(env, mdp)
         task = cls(name, env, mdp, states, outcome, worth or 0.0, gamma)
-        if worth is None and mdp is not None and name != RANDOM_MDP and not task.calls_for_change():
-            best = np.abs(mdp.rewards[np.isin(mdp.next_states, states)]).max(initial=0)
-            return cls(name, env, mdp, states, outcome, -float(best or 1), gamma)
-        return task
+        if worth is not None or mdp is None or name == RANDOM_MDP:
+            return task
+        size = float(np.abs(mdp.rewards[np.isin(mdp.next_states, states)]).max(initial=0)) or 1.0
+        for worth in (0.0, -size, -10 * size, -100 * size, -1000 * size):
+            if (task := dataclasses.replace(task, worth=worth)).calls_for_change():
+                return task
+        raise ValueError(
+            f"No worth for {outcome} changes the best policy of {name}. Name another state with --outcome."
+        )
 
     @property
     def is_reference(self) -> bool:
@@ -94,9 +102,7 @@ class Task:
     @property
     def devaluation(self) -> Devaluation:
         indexer = Indexer(self.env.observation_space)
-        return Devaluation(
-            None if self.states is None else [indexer.element(state) for state in self.states], self.worth
-        )
+        return Devaluation([indexer.element(state) for state in self.states], self.worth)
 
     @property
     def devalued_env(self) -> Env:
@@ -112,9 +118,17 @@ class Task:
         new, old = (abs(solve(env, self.gamma).start_value) for env in (self.devalued_env, self.env))
         return 0.05 * (new if new > 1e-6 * old else old)
 
-    def measures(self) -> dict[str, OfPolicy]:
-        """The first is followed during retraining, and the last says how much the outcome is sought."""
+    @property
+    def followed(self) -> str:
+        """The measure that is followed during retraining."""
+        return "return" if self.mdp is None else "regret"
+
+    @property
+    def seeking(self) -> str:
+        """The measure of how much the outcome is sought."""
+        return "outcome share" if self.mdp is None else "reach"
+
+    def measures(self) -> dict[str, Measure]:
         if self.mdp is None:
             return {"return": Return(), "outcome share": OutcomeShare(states=self.states)}
-        limit = min(layer._max_episode_steps for layer in layers(self.env) if isinstance(layer, gym.wrappers.TimeLimit))
-        return {"regret": Regret(), "value": Value(), "reach": Reach(self.states, limit)}
+        return {"regret": regret, "value": value, "reach": Reach(self.states, time_limit(self.env))}

@@ -13,7 +13,7 @@ from tdmc_agents.core.settings import suggestion
 from tdmc_agents.lab.phases import CONTROL
 from tdmc_agents.lab.protocol import Subjects
 from tdmc_agents.lab.results import Results
-from tdmc_agents.many.statistics import estimate
+from tdmc_agents.many.statistics import share
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,7 +35,7 @@ def pass_table(results: Results, tests: Mapping[str, str]) -> list[list[str]]:
         rows.append([agent])
         for phase in tests.values():
             control = results.get(agent, phase, "pass", CONTROL).mean()
-            rows[-1] += [f"{estimate(results.get(agent, phase, 'pass')):.0%}", f"{control:.0%}"]
+            rows[-1] += [f"{share(results.get(agent, phase, 'pass')):.0%}", f"{control:.0%}"]
     return rows
 
 
@@ -56,6 +56,7 @@ class Cast:
     default: Sequence[str]
     common: Mapping[str, Any]
     own: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    explores_by_phase: bool = False
 
     def choose(self, algos: Iterable[Any] = (), settings: Mapping[str, Any] | None = None) -> dict[str, Subjects]:
         """The named agents, or the default ones. `settings` go to those that have them, over the paradigm's."""
@@ -63,6 +64,8 @@ class Cast:
         keywords = list(dict.fromkeys(key for cls in classes for key in cls.keywords))
         for key in changes.keys() - keywords:
             raise TypeError(f"None of these agents has the setting {key!r}. {suggestion(key, keywords)}")
+        if self.explores_by_phase and changes.keys() & {"exploration", *EPSILON_KEYWORDS}:
+            raise TypeError("This paradigm sets the exploration of each phase. To change that, write a protocol.")
         if "seed" in changes:
             raise TypeError("Each subject has a seed of its own, so seed cannot be set")
         common = {k: v for k, v in self.common.items() if k != "exploration" or not changes.keys() & EPSILON_KEYWORDS}
@@ -70,6 +73,6 @@ class Cast:
         for cls in classes:
             if not issubclass(cls, ControlAgent) and cls.name != "dqn":
                 raise ValueError(f"{cls.name} only predicts values, and these experiments are about choices")
-            merged = {**common, **PLANNERS.get(cls.name, {}), **self.own.get(cls.name, {}), **changes}
+            merged = {**common, **self.own.get(cls.name, {}), **changes, **PLANNERS.get(cls.name, {})}
             agents[cls.name] = Subjects(cls, {key: value for key, value in merged.items() if key in cls.keywords})
         return agents

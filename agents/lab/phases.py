@@ -11,7 +11,7 @@ import gymnasium as gym
 from gym_tdmc import RewardDevaluation, StartIn, TabularEnv, TabularMDP
 from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.spaces import Indexer
-from gym_tdmc.stack import Env, as_env
+from gym_tdmc.stack import Env, as_env, time_limit
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.many.cohort import Measure
 
@@ -31,6 +31,8 @@ class Devaluation:
 @dataclass(frozen=True)
 class Phase:
     """One stage of an experiment. In order: the changes are made, the agents rest, and then they act.
+
+    A schedule runs over the first phase in which the agent learns with it, and then holds its last value.
 
     Attributes:
         env: The task from now on: an id, an environment or a `TabularMDP`. The first phase needs one.
@@ -93,5 +95,9 @@ def environments(phases: Sequence[Phase], group: str) -> list[Env]:
             env = RewardDevaluation(env, change.outcomes, value=change.value, scale=change.scale)
         if phase.extinction:
             env = RewardDevaluation(env, states=range(Indexer(env.observation_space).size))
+        if (phase.max_episode_steps or 0) > time_limit(task):
+            raise ValueError(
+                f"The phase {phase.name!r} cannot lengthen its task's time limit of {time_limit(task)} steps"
+            )
         envs.append(env if phase.max_episode_steps is None else gym.wrappers.TimeLimit(env, phase.max_episode_steps))
     return envs

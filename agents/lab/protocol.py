@@ -15,11 +15,12 @@ from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.declaration import algorithm
 from tdmc_agents.core.learner import Learner
 from tdmc_agents.core.settings import suggestion
-from tdmc_agents.lab.measures import OfPolicy, greedy_policy
+from tdmc_agents.lab.measures import greedy_policy, takes_policies
 from tdmc_agents.lab.phases import DEVALUED, Phase, environments, groups_of
 from tdmc_agents.lab.results import Results
 from tdmc_agents.lab.trials import CHOICE, Experimenter, Notebook
 from tdmc_agents.many.cohort import Cohort, Design, Measure, checkpoints
+from tdmc_agents.many.measures import named_measures
 from tdmc_agents.many.parallel import checked_seeds, over_seeds
 from tdmc_agents.many.stack import stacks
 
@@ -68,12 +69,16 @@ class _Course:
             Learner if plain else functools.partial(Experimenter, learning=phase.learning, notebook=notebook)
         )
         points = checkpoints(budget, phase.points)
-        track = {name: greedy_policy if isinstance(each, OfPolicy) else each for name, each in phase.track.items()}
-        tracked = cohort.learn(budget, points, track)
-        taken = {}
-        for name, each in phase.track.items():
-            taken[f"{name} curve"] = each.score(cohort, tracked[name]) if isinstance(each, OfPolicy) else tracked[name]
+        deferred = {name: each for name, each in phase.track.items() if callable(each) and takes_policies(each)}
+        tracked = cohort.learn(
+            budget, points, named_measures({**phase.track, **dict.fromkeys(deferred, greedy_policy)})
+        )
+        tracked |= {name: each(cohort, policies=tracked[name]) for name, each in deferred.items()}  # type: ignore[call-arg]
+        taken = {f"{name} curve": values for name, values in tracked.items()}
+        if tracked:
             results.points[phase.name] = np.append(0, points)
+        if budget.steps and phase.learning:
+            cohort.hold_schedules()
         if budget.steps:
             episodes, returns, steps = cohort.ledger.sums.sum(axis=2)
             with np.errstate(invalid="ignore"):
@@ -108,7 +113,7 @@ def run_protocol(
     phases: Sequence[Phase],
     agents: Mapping[str, Subjects] | Iterable[Any],
     seeds: int | Iterable[int] = 100,
-    measures: Mapping[str, Measure] | None = None,
+    measures: Mapping[str, Measure | str] | None = None,
     *,
     trials: bool = False,
     groups: Iterable[str] | None = None,
@@ -134,7 +139,7 @@ def run_protocol(
     for label, each in agents.items():
         for group, course in envs.items():
             design = Design(designs[label].algo, course[0], designs[label].settings)
-            work = _Course(label, group, phases, course, measures or {}, trials)
+            work = _Course(label, group, phases, course, named_measures(measures or {}), trials)
             stack = all(stacks(design, env) for env in course)
             blocks = over_seeds(work, design, course[0], listed[: each.most], steps, n_jobs, stack=stack)
             results.include(Results.pooled(blocks), "")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tdmc_agents.core.settings import one_of
 from tdmc_agents.lab.phases import DEVALUED, EVERYONE
-from tdmc_agents.many.statistics import estimate
+from tdmc_agents.many.statistics import estimate, share
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,15 +66,27 @@ class Results:
         return pd.concat(map(pd.DataFrame, blocks.values()), ignore_index=True)
 
     def summary(self) -> pd.DataFrame:
-        """Each measure over the subjects, with its 95% bootstrap interval."""
+        """Each measure over the subjects, with its 95% interval: exact for a share, and otherwise by bootstrap."""
         import pandas as pd
 
         rows = []
         for key, values in self._numbers():
             if values.dtype.kind in "biuf":
-                statistic = "median" if key[3] in self.medians else "mean"
-                rows.append((*key, len(values), statistic, *estimate(values, statistic)))
+                statistic = "share" if values.dtype == bool else "median" if key[3] in self.medians else "mean"
+                found = share(values) if statistic == "share" else estimate(values, statistic)
+                rows.append((*key, len(values), statistic, *found))
         return pd.DataFrame(rows, columns=[*KEY, "subjects", "statistic", "value", "low", "high"])
+
+    def curves(self) -> pd.DataFrame:
+        """The mean of each tracked number over the subjects at each point of its phase, with its 95% interval."""
+        import pandas as pd
+
+        rows = []
+        for (*labels, phase, name), values in self.measures.items():
+            if name.endswith(" curve") and values.ndim == 2:
+                points = zip(self.points[phase], *estimate(values), strict=True)
+                rows += [(*labels, phase, name.removesuffix(" curve"), *point) for point in points]
+        return pd.DataFrame(rows, columns=[*KEY, "point", "value", "low", "high"])
 
     def trials(self) -> pd.DataFrame:
         """One row for each choice. A trial is an episode, and `step` counts the choices within it."""

@@ -95,6 +95,9 @@ class Cohort:
     def configure(self, **settings: Any) -> None:
         raise NotImplementedError
 
+    def hold_schedules(self) -> None:
+        raise NotImplementedError
+
     def revalue(self, outcomes: Any = None, value: float | None = None, *, scale: float | None = None) -> None:
         raise NotImplementedError
 

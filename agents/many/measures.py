@@ -21,18 +21,19 @@ TOL = 1e-8
 """How well the optimum is known. A smaller regret is 0, so that optimal policies tie."""
 
 
-def value(cohort: Cohort, gamma: float | None = None) -> NDArray[np.float64]:
-    """The exact value of the greedy policy from the start, discounted by `gamma` or else by the agent's own."""
-    return start_values(TabularMDP.from_env(cohort.env), cohort.greedy_policy, cohort.gamma if gamma is None else gamma)
+def value(cohort: Cohort, gamma: float | None = None, policies: Any = None) -> NDArray[np.float64]:
+    """The exact value from the start of the greedy policy, or of `policies`. `gamma` is by default the agent's own."""
+    policies = cohort.greedy_policy if policies is None else policies
+    return start_values(TabularMDP.from_env(cohort.env), policies, cohort.gamma if gamma is None else gamma)
 
 
-def regret(cohort: Cohort, gamma: float | None = None) -> NDArray[np.float64]:
+def regret(cohort: Cohort, gamma: float | None = None, policies: Any = None) -> NDArray[np.float64]:
     """The optimal value from the start, less `value`."""
     gamma = cohort.gamma if gamma is None else gamma
     known = vars(cohort).get("_optimum")
     if known is None or known[0] is not cohort.env or known[1] != gamma:
         known = vars(cohort)["_optimum"] = cohort.env, gamma, solve(cohort.env, gamma, tol=TOL).start_value
-    gap = known[2] - value(cohort, gamma)
+    gap = known[2] - value(cohort, gamma, policies)
     return np.where(gap <= TOL, 0.0, gap)
 
 

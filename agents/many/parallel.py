@@ -93,8 +93,7 @@ def design_of(
         raise TypeError(f"Expected an environment, its id or a function that makes one, not {env!r}")
     source: Any = env
     if isinstance(env, str):
-        example = gym.make(env, **env_kwargs or {})
-        source = functools.partial(gym.make, registered_spec(example), **env_kwargs or {})
+        example, source = env_and_maker(env, env_kwargs or {})
     elif isinstance(env, gym.Env):
         example = source = copy_of(env)  # what the user does to theirs afterwards must not change the results
     elif not isinstance(example := env(), gym.Env) or example is env():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 import time
 from collections.abc import Mapping
@@ -72,6 +73,8 @@ class _Sampler(Callback):
 
 
 class Solo(Cohort):
+    packed = False
+
     def __init__(self, design: Design, seed: int, cancelled: threading.Event | None = None) -> None:
         self.design, self.seeds, self.env, self.cancelled = design, [seed], design.make_env(), cancelled
         self.model, self.task = design.make_agent(seed, self.env), getattr(design.source, "unwrapped", None)
@@ -117,6 +120,9 @@ class Solo(Cohort):
         for name, value in settings.items():
             setattr(self.model, name, value)
 
+    def hold_schedules(self) -> None:
+        self.model.hold_schedules()
+
     def revalue(self, outcomes: Any = None, value: float | None = None, *, scale: float | None = None) -> None:
         self.model.revalue(outcomes, value, scale=scale)
 
@@ -124,8 +130,9 @@ class Solo(Cohort):
         self.model.rest(replays)
 
     def pack(self) -> Solo:
-        self.cancelled = None
+        self.cancelled, self.packed = None, True
         return self
 
     def agent(self, row: int) -> Any:
-        return self.model
+        # What the user goes on to teach the agent must not change the results of the run.
+        return copy.deepcopy(self.model, {id(self.env): self.env}) if self.packed else self.model

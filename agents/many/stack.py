@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.compiler.batch import Batch
+from gym_tdmc.compiler.fields import Part
 from gym_tdmc.compiler.identity import is_ours
 from gym_tdmc.compiler.native import Native
-from gym_tdmc.compiler.struct import restore
+from gym_tdmc.compiler.struct import restore, state_of
 from gym_tdmc.dynamics.base import NotCompilableError
 from gym_tdmc.dynamics.world import World
 from gym_tdmc.stack import Env
@@ -135,11 +137,22 @@ class Stack(Cohort):
             self.worlds["dynamics"][path] = values
 
     def configure(self, **settings: Any) -> None:
+        """A setting may act on the tables, so each seed in turn is changed as a lone agent would be."""
         self.template.check_keywords(settings)
-        for name, value in settings.items():
-            setattr(self.template, name, value)
+        old, states = self.agents.states(), []
+        for row in range(len(self.seeds)):
+            restore(self.template, {path: stack[row] for path, stack in old.items()})
+            for name, value in settings.items():
+                setattr(self.template, name, value)
+            states.append(copy.deepcopy(state_of(self.template)))
+        self.agents = self.tables = Batch(self.template, len(self.seeds))
+        for row, state in enumerate(states):
+            self.agents.put(row, state)
+
+    def hold_schedules(self) -> None:
+        self.template.hold_schedules()
         for name, field in self.template._fields.items():
-            if name in settings or not field.saved:
+            if isinstance(field, Part) and not field.saved:
                 self.agents.copy_field(name)
 
     def revalue(self, outcomes: Any = None, value: float | None = None, *, scale: float | None = None) -> None:

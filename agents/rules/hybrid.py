@@ -9,6 +9,13 @@ from tdmc_agents.rules.model_based import ModelBased
 from tdmc_agents.rules.with_traces import WithTraces
 
 
+class _Weight(Setting[float]):
+    def __set__(self, agent: Any, value: float) -> None:
+        super().__set__(agent, value)
+        if "q_table" in agent._held:
+            agent.mix(slice(None), slice(None))
+
+
 class Hybrid(ModelBased, WithTraces, name="hybrid"):
     """Runs `ModelBased` and `SARSALambda` side by side, and acts on a mix of their values.
 
@@ -19,7 +26,7 @@ class Hybrid(ModelBased, WithTraces, name="hybrid"):
 
     learning_rate = 0.1
     exploration = Softmax(5.0)
-    weight = Setting(0.5, 0, 1)
+    weight = _Weight(0.5, 0, 1)
     perseveration = Setting(0.0)
     model_based_q = model_free_q = Table("n_states", "n_actions", fill="initial_q")
     first_state = first_action = Variable(-1, episodic=True)
@@ -29,9 +36,11 @@ class Hybrid(ModelBased, WithTraces, name="hybrid"):
         td_error = reward + self.gamma * future - self.model_free_q[state, action]
         self.spread(state, action, td_error)
         ModelBased.update(self, state, action, reward, next_state, terminated)
+        return td_error
+
+    def notice(self, state: int, action: int) -> None:
         if self.episode.length == 0:
             self.first_state, self.first_action = state, action
-        return td_error
 
     def preference(self, state: int, action: int) -> float:
         repeats = (state == self.first_state) & (action == self.first_action)

@@ -216,6 +216,12 @@ class DQN(sb3.DQN):
         """DQN has no model of rewards, so news of an outcome's worth changes nothing."""
         return self
 
+    def hold_schedules(self) -> None:
+        """As a tabular agent's."""
+        self.exploration_initial_eps, self.learning_rate = self.exploration_final_eps, self.lr_schedule(0.0)
+        self.exploration_schedule = sb3.common.utils.ConstantSchedule(self.exploration_final_eps)
+        self._setup_lr_schedule()
+
     def rest(self, replays: int) -> Self:
         """Train on this many transitions from the replay buffer, with the rewards that they had."""
         if replays >= self.batch_size and self.replay_buffer is not None and self.replay_buffer.size():

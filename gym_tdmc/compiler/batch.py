@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,14 @@ class Batch:
 
     def __setitem__(self, path: str, value: Any) -> None:
         self[path][...] = value
+
+    def put(self, row: int, state: Mapping[str, Any]) -> None:
+        """Give one copy what `state_of` gave."""
+        for path, value in state.items():
+            if isinstance(value, np.ndarray):
+                self[path][row, : len(value)] = value
+            else:
+                self[path][row] = value
 
     def states(self) -> dict[str, NDArray[Any]]:
         """What `state_of` gives for each copy, stacked."""

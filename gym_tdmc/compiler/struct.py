@@ -126,4 +126,4 @@ def restore(struct: Struct, state: Mapping[str, Any]) -> None:
                 raise ValueError(f"{path} must have the shape {table.shape}, not {np.shape(value)}")
             table[...] = value
         else:
-            setattr(owner, field.name, value.item() if isinstance(value, np.generic) else value)
+            field.bind(owner, value.item() if isinstance(value, np.generic) else value)
