@@ -39,7 +39,7 @@ def _cartpole() -> tuple[Any, ...]:
     bounds = jnp.array([2.4, 4, 0.209, 4], jnp.float32)
 
     def step(state: Any, action: Any, draw: Any) -> tuple[Any, Any, Any]:
-        x, speed, angle, spin = state
+        _, speed, angle, spin = state
         cos, sin = jnp.cos(angle), jnp.sin(angle)
         push = (20.0 * action - 10.0 + 0.05 * spin * spin * sin) / 1.1
         turn = (9.8 * sin - cos * push) / (0.5 * (4 / 3 - 0.1 * cos * cos / 1.1))

@@ -66,7 +66,7 @@ def _speed(algo: Any, env: Any) -> str:
     """Steps a second, in a run that is lengthened until it takes a fifth of a second."""
     algo(env).learn(10)
     steps = 1000
-    while (seconds := once(lambda: algo(env, seed=0).learn(steps))) < 0.2:
+    while (seconds := once(functools.partial(algo(env, seed=0).learn, steps))) < 0.2:
         steps *= 4
     return rate(steps / seconds)
 
@@ -111,7 +111,7 @@ def others() -> Iterator[Row]:
         lines = ["--help", "solve Taxi-v4", "train --env Taxi-v4 --algo q-learning", f"evaluate {folder}/agent.zip"]
         lines += ["compare --env FrozenLake-v1 --algos q-learning sarsa --seeds 100 --timesteps 100000"]
         lines += [
-            "sweep --env FrozenLake-v1 --algo q-learning --grid learning_rate=0.1,0.2,0.5 --seeds 100 --timesteps 100000"
+            "sweep --env FrozenLake-v1 --algo q-learning --grid learning_rate=0.1,0.5 --seeds 100 --timesteps 100000"
         ]
         for line in lines:
             [seconds] = best(functools.partial(python, "-m", "tdmc_scripts.main", *line.split()), repeats=1)

@@ -14,7 +14,7 @@ import peers
 import planning
 from timing import Row, best, duration, once, one_core, python, rate
 
-from tdmc_agents import ALGORITHMS, ControlAgent, EpsilonGreedy, QLearning, from_preset, train_many
+from tdmc_agents import ALGORITHMS, ControlAgent, EpsilonGreedy, QLearning, Softmax, from_preset, train_many
 from tdmc_agents.callbacks import Callback
 
 TABLES = ("FrozenLake8x8-v1", "Taxi-v4", "CliffWalking-v1")
@@ -78,7 +78,7 @@ def one_seed() -> Iterator[Row]:
 def many_seeds() -> Iterator[Row]:
     seeds, steps = 256, 100_000
     for env in (*TABLES, POLE):
-        ours = functools.partial(train_many, QLearning, env, seeds, steps, **SAME)
+        ours = functools.partial(train_many, QLearning, env, seeds, steps, tie_break="first", **SAME)  # as in JAX
         with one_core():
             if not present("jax"):
                 yield f"`train_many`, {env}", rate(seeds * steps / best(lambda: ours(n_jobs=1))[0]), "", "", ""  # noqa: B023
@@ -154,10 +154,23 @@ def rules() -> Iterator[Row]:
     steps, algos = 10_000_000, [*(ALGORITHMS[name] for name in ONE_STEP), Optimist]
     times = {env: best(*(learning(env, steps, algo, {}) for algo in (QLearning, *algos)), repeats=2) for env in TABLES}
     for index, algo in enumerate(algos, start=1):
-        env = min(TABLES, key=lambda env: times[env][0] / times[env][index])  # noqa: B023
+        env = min(TABLES, key=lambda env: times[env][0] / times[env][index])
         base, own = times[env][0], times[env][index]
         name, target = ("A user's rule", "0.8x") if algo is Optimist else (f"`{algo.__name__}`", "0.5x")
         yield f"{name}, {env}", rate(steps / own), f"`QLearning` {rate(steps / base)}", f"{base / own:.2f}x", target
+
+
+def same_exploration() -> Iterator[Row]:
+    """`ActorCritic` explores by softmax, whose exponentials cost Q-learning as much."""
+    steps, softmax = 5_000_000, {"exploration": Softmax(1.0)}
+    base, own = best(*(learning(TABLES[2], steps, algo, softmax) for algo in (QLearning, ALGORITHMS["actor-critic"])))
+    yield (
+        f"`ActorCritic`, {TABLES[2]}",
+        rate(steps / own),
+        f"`QLearning` with softmax {rate(steps / base)}",
+        f"{base / own:.2f}x",
+        "",
+    )
 
 
 def start_up() -> Iterator[Row]:
@@ -185,4 +198,7 @@ def commands() -> Iterator[Row]:
         yield f"`tdmc {line}`", duration(seconds), "", "", target
 
 
-SECTIONS = {f.__name__: f for f in (one_seed, many_seeds, stepped, solving, overheads, rules, start_up, commands)}
+SECTIONS = {
+    f.__name__: f
+    for f in (one_seed, many_seeds, stepped, solving, overheads, rules, same_exploration, start_up, commands)
+}

@@ -39,10 +39,16 @@ def one_core() -> Iterator[None]:
 
 
 def python(*arguments: str, **environment: str) -> None:
-    """Run Python in a new process and an empty folder."""
+    """Run Python in a new process and an empty folder. It keeps bytecode, as an installed package has it."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, *arguments]
-        subprocess.run(command, cwd=folder, env=os.environ | environment, check=True, capture_output=True)
+        subprocess.run(
+            command,
+            cwd=folder,
+            env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment,
+            check=True,
+            capture_output=True,
+        )
 
 
 def duration(seconds: float) -> str:

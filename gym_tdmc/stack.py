@@ -36,14 +36,9 @@ def time_limit(env: Env) -> Any:
     return min(limits, default=math.inf)
 
 
-@functools.cache
-def _class_name(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}"
-
-
 def class_name(layer: Any) -> str:
     """The exact class of a layer. Classes go by name here, so that knowing one does not mean importing it."""
-    return _class_name(type(layer))
+    return f"{type(layer).__module__}.{type(layer).__qualname__}"
 
 
 @functools.cache
@@ -61,7 +56,7 @@ def _code_of(cls: type) -> tuple[list[tuple[Any, str]], frozenset[str]]:
 
 def replaced_method(layer: Any) -> str | None:
     """The name of a function that the user has replaced, on a library's object or on its class, if there is one."""
-    places, methods = _code_of(type(layer))
+    places, methods = _code_of(layer.__class__)
     for name in methods.intersection(vars(layer)):
         return name
     for owner, name in places:

@@ -32,7 +32,7 @@ PARADIGMS: dict[str, Any] = {
     "overtraining": overtraining,
     "maze": maze,
 }
-CARTPOLE_GRIDS = {
+CARTPOLE_GRIDS: dict[str, dict[str, Any]] = {
     "TDMC-CartPole-v0": {"n_edges": [3, 1, 5, 5], "bounds": [0.8, 1, 0.08, 1]},
     "CartPole-v1": {"edges": [[-0.8, 0, 0.8], [0], [-0.08, -0.04, 0, 0.04, 0.08], [-1, -0.5, 0, 0.5, 1]]},
 }

@@ -44,10 +44,10 @@ def test_every_agent_agrees_on_every_environment(algo):
         for wrap in (lambda env: env, lambda env: RewardDevaluation(env, value=-0.5)):
             agent = on_both_backends(
                 ALGORITHMS[algo],
-                lambda: wrap(make()),
+                lambda wrap=wrap, make=make: wrap(make()),
                 lambda agent: agent.learn(1200),
                 seed=1,
-                gamma=0.9,  # noqa: B023
+                gamma=0.9,
             )
             assert agent.visit_counts.sum() == 1200, name
 

@@ -13,6 +13,7 @@ import gymnasium as gym
 import joblib
 import numpy as np
 import pytest
+from comparing import assert_same_agents
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from gym_tdmc import RewardDevaluation
@@ -339,3 +340,10 @@ def test_teaching_an_agent_more_leaves_the_results_alone(backend, folder):
     runs = train_many("q-learning", "two.csv", 2, 100, backend=backend, n_jobs=1)
     assert runs[0].learn(50, reset_num_timesteps=False).num_timesteps == 150
     assert runs.table("num_timesteps").tolist() == [100, 100]
+
+
+@pytest.mark.parametrize("env", ["TDMC-RandomMDP-v0", "Taxi-v4"])
+def test_seeds_that_run_in_pairs_are_the_lone_agents(env):
+    runs = train_many("sarsa", env, 5, 150_000, n_jobs=1)
+    for seed in range(5):
+        assert_same_agents(runs[seed], type(runs[seed])(env, seed=seed).learn(150_000))

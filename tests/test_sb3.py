@@ -196,7 +196,7 @@ def test_the_seed_of_make_vec_env_is_used():
 
 
 def limited():
-    """From either of two starts, a corridor that the limit cuts for one of them. Only action 1 is offered in state 2."""
+    """A corridor that the limit cuts for one of its two starts. State 2 offers only action 1."""
     rows = [(s, a, s + 1, 1, s + 1) for s in range(4) for a in range(2) if (s, a) != (2, 0)]
     model = TabularMDP.from_outcomes(*zip(*rows, strict=True), start=[0.5, 0, 0.5, 0, 0])
     return gym.wrappers.TimeLimit(TabularEnv(model), 3)

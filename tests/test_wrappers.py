@@ -48,7 +48,7 @@ def test_both_grids_bin_as_numpy_does(edges, data):
     value = data.draw(FLOATS | st.sampled_from([*edges, np.inf, -np.inf]))
     wrapper = Discretize(Gauge(), edges=[edges])
     expected = np.digitize(value, edges)
-    assert wrapper.observation(np.float32([value]))[0] == Grid(wrapper.edges).extend(0, 0, value) == expected
+    assert wrapper.observation(np.float32([value]))[0] == Grid(wrapper.edges).share(0, value) == expected
 
 
 def test_a_box_of_any_shape_is_flattened():

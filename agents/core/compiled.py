@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from gym_tdmc.compiler.fields import Part
@@ -22,15 +23,35 @@ class Loop(Struct):
     def __init__(self, learner: Learner, world: World) -> None:
         self.learner, self.world = learner, world
 
+    def ready(self) -> bool:
+        """Start an episode if none is under way, and say whether a step may be taken."""
+        if rarely(self.learner.agent.episode.state < 0):
+            self.learner.agent.episode.start(self.world.reset())
+        return not rarely(self.learner.paused())
+
+    def step(self) -> None:
+        next_state, reward, terminated, truncated = self.world.step(self.learner.act())
+        self.learner.advance(reward, next_state, terminated, truncated)
+
     def run(self) -> int:
-        learner, world = self.learner, self.world
-        while True:
-            if rarely(learner.agent.episode.state < 0):
-                learner.agent.episode.start(world.reset())
-            if rarely(learner.paused()):
-                return 0
-            next_state, reward, terminated, truncated = world.step(learner.act())
-            learner.advance(reward, next_state, terminated, truncated)
+        while self.ready():
+            self.step()
+        return 0
+
+
+class Twins(Struct):
+    """Two seeds that take turns, until either pauses. The processor works on one while the other waits for a lookup."""
+
+    first = second = Part[Loop]()
+
+    def __init__(self, loop: Loop) -> None:
+        self.first = self.second = loop
+
+    def run(self) -> int:
+        while self.first.ready() & self.second.ready():
+            self.first.step()
+            self.second.step()
+        return 0
 
 
 class Pace:
@@ -42,7 +63,7 @@ class Pace:
         self.steps = steps
         self.step_seconds = 0.0
 
-    def time(self, kernel: Native, clock: Any, n_seeds: int = 1) -> float:
+    def time(self, kernel: Callable[[], Any], clock: Any, n_seeds: int = 1) -> float:
         """Run a chunk, learn from how far it moved `clock()`, and return the seconds that it took."""
         before, started = clock(), CLOCK()
         kernel()

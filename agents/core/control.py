@@ -85,7 +85,7 @@ class ControlAgent(Agent):
 
     def hold_schedules(self) -> None:
         super().hold_schedules()
-        self.exploration = type(self.explorer)(self.explorer.rate.held)  # type: ignore[call-arg]
+        self.exploration = type(self.explorer)(self.explorer.rate.held)
 
     def knowledge(self, env: Any) -> dict[str, Any]:
         masks = known_masks(env) if self.mask_actions else None

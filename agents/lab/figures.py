@@ -141,8 +141,8 @@ def _policy_pairs(axes: Any, results: Results, task: Task, agents: Sequence[str]
     panels = []
     for agent in agents:
         for phase, mdp in models.items():
-            [(policy, _)] = Counter(map(tuple, results.get(agent, phase, "policies").tolist())).most_common(1)
-            panels.append((agent, phase, mdp, np.array(policy), policy_values(mdp, policy, task.gamma)))
+            [(commonest, _)] = Counter(map(tuple, results.get(agent, phase, "policies").tolist())).most_common(1)
+            panels.append((agent, phase, mdp, np.array(commonest), policy_values(mdp, commonest, task.gamma)))
     shown = np.ma.masked_invalid([panel[-1] for panel in panels])
     limits = shown.min(), shown.max()
     for index, (ax, (agent, phase, mdp, policy, values)) in enumerate(zip(axes, panels, strict=False)):
@@ -192,7 +192,7 @@ def plot_devaluation(results: Results, task: Task, place: str, with_policies: bo
     )
     lower: Any = figure
     if with_policies:
-        upper, lower = figure.subfigures(2, height_ratios=[3.3, 4.8])
+        upper, lower = figure.subfigures(2, squeeze=False, height_ratios=[3.3, 4.8])[:, 0]
         contrast = dict.fromkeys([agents[0], "q-learning" if "q-learning" in agents else agents[-1]])
         _policy_pairs(upper.subplots(1, 4), results, task, list(contrast))
         upper.supxlabel(_policy_key(task), fontsize=9)

@@ -142,9 +142,10 @@ def _table(results: Results, task: Task) -> tuple[list[list[str]], str]:
         regret = cell(agent, "train", "regret", ".3f"), cell(agent, "probe", "regret", ".3f", True)
         rows.append([agent, *reach, *regret, steps, f"{share(results.get(agent, 'retrain', 'recovered')):.0%}"])
     return rows, (
-        "After: just after the devaluation, with no new experience. Reach: the chance that the greedy policy reaches the\n"
-        "outcome. Regret: the exact value that it loses. Steps to recover: the median until regret first falls under 5% of\n"
-        f"the optimum. Recovered: the share under it after {results.points['retrain'][-1]:,} steps."
+        "After: just after the devaluation, with no new experience.\n"
+        "Reach: the chance that the greedy policy reaches the outcome. Regret: the exact value that it loses.\n"
+        "Steps to recover: the median until regret first falls under 5% of the optimum.\n"
+        f"Recovered: the share under it after {results.points['retrain'][-1]:,} steps."
     )
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +16,14 @@ from gym_tdmc.compiler.identity import is_ours
 from gym_tdmc.compiler.native import Native
 from gym_tdmc.compiler.struct import restore, state_of
 from gym_tdmc.dynamics.base import NotCompilableError
+from gym_tdmc.dynamics.table import TableDynamics
 from gym_tdmc.dynamics.world import World
 from gym_tdmc.stack import Env
 from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.attachment import TRAINING, env_identity
 from tdmc_agents.core.budget import Budget
-from tdmc_agents.core.compiled import Loop, Pace
+from tdmc_agents.core.compiled import Loop, Pace, Twins
+from tdmc_agents.core.control import ControlAgent
 from tdmc_agents.core.direct import Poll
 from tdmc_agents.core.offline import Rest, Revaluation, shares
 from tdmc_agents.core.training import check_finite
@@ -48,6 +50,17 @@ def stacks(design: Design, env: Env) -> bool:
     hooks = [getattr(design.algo, name) for name in ("__init__", "setup", "learn", "knowledge")]
     hooks += [design.algo.greedy_policy.fget, design.algo.values.fget]
     return all(map(is_ours, hooks))
+
+
+def _runner(loops: Batch, in_pairs: bool) -> Callable[[], Any]:
+    """A function that runs every loop until it pauses."""
+    singly = Native(loops, "run")
+    if not in_pairs:
+        return singly
+    half, template = loops.n // 2, cast(Loop, loops.template)
+    halves = {"first": loops.rows(slice(0, half)), "second": loops.rows(slice(half, 2 * half))}
+    paired = Native(Batch(Twins(template), half, **halves), "run")
+    return lambda: paired() + singly()
 
 
 class Stack(Cohort):
@@ -88,6 +101,12 @@ class Stack(Cohort):
         Native(polls, "ask")(1)
         return polls["answers"][:, 0]
 
+    def _gains_from_pairs(self) -> bool:
+        """Only a short step spends its time waiting: a table lookup, and a rule with no buffer, traces or model."""
+        parts = {name for name, field in self.template._fields.items() if isinstance(field, Part)}
+        lookup = isinstance(self.worlds.template.dynamics, TableDynamics)  # type: ignore[attr-defined]
+        return len(self.seeds) > 1 and lookup and parts <= ControlAgent._fields.keys()
+
     def _around(self, struct: Any) -> Batch:
         return Batch(struct, len(self.seeds), agent=self.agents)
 
@@ -108,7 +127,8 @@ class Stack(Cohort):
         capacity = max(min(budget.steps, budget.last_episode, MOST_EPISODES_A_CHUNK // n), 1)
         learner = self.make_learner(self.template, capacity)
         learners = self._around(learner)
-        kernel = Native(Batch(Loop(learner, self.worlds.template), n, learner=learners, world=self.worlds), "run")  # type: ignore[arg-type]
+        loops = Batch(Loop(learner, self.worlds.template), n, learner=learners, world=self.worlds)  # type: ignore[arg-type]
+        kernel = _runner(loops, in_pairs=by_steps and not track and budget.steps >= 10_000 and self._gains_from_pairs())
         self.budget, self.ledger, self.seconds = budget, Ledger(n, points, by_steps, keep_episodes), 0.0
         steps, episodes, pace = agents["num_timesteps"], agents["num_episodes"], Pace(max(4096 // n, 1))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,6 +47,13 @@ class Batch:
         else:
             self._held[name] = value  # keeps a shared table alive
             self.words[:, field.word] = self.template._words[field.word]
+
+    def rows(self, chosen: slice) -> Batch:
+        """Some of the copies, to serve as a part of another batch."""
+        view = copy.copy(self)
+        view.words = self.words[chosen]
+        view.n = len(view.words)
+        return view
 
     def _point(self, word: int, stack: NDArray[Any]) -> None:
         self.words[:, word] = stack.ctypes.data + stack.strides[0] * np.arange(self.n)

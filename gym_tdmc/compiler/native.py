@@ -60,7 +60,8 @@ def _kernel(layout: Layout, method: str) -> Callable[..., Any]:
         dispatcher: Any = compile_function(entry, signature, key)
     except (numba.core.errors.NumbaError, numba.core.errors.UnsupportedBytecodeError) as error:
         raise CompileError(
-            f"The rule cannot be compiled: {_readable([*failures, error][0])}\n\nA rule may use numbers, its own tables, loops, math, "
+            f"The rule cannot be compiled: {_readable([*failures, error][0])}\n\n"
+            "A rule may use numbers, its own tables, loops, math, "
             'most of NumPy and plain functions of these. With backend="python" it runs uncompiled, in a debugger too.'
         ) from None
     return dispatcher.overloads[signature].entry_point

@@ -64,9 +64,9 @@ class AcrobotDynamics(Physics):
         env.state = env.state.astype(np.float32 if self.just_reset else np.float64)
 
     def cell(self) -> int:
-        state = self.grid.extend(self.grid.extend(0, 0, math.cos(self.shoulder)), 1, math.sin(self.shoulder))
-        state = self.grid.extend(self.grid.extend(state, 2, math.cos(self.elbow)), 3, math.sin(self.elbow))
-        return self.grid.extend(self.grid.extend(state, 4, self.shoulder_spin), 5, self.elbow_spin)
+        state = self.grid.share(0, math.cos(self.shoulder)) + self.grid.share(1, math.sin(self.shoulder))
+        state += self.grid.share(2, math.cos(self.elbow)) + self.grid.share(3, math.sin(self.elbow))
+        return state + self.grid.share(4, self.shoulder_spin) + self.grid.share(5, self.elbow_spin)
 
     def reset(self, rng: Stream) -> int:
         self.shoulder = float(np.float32(rng.uniform(-0.1, 0.1)))

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from gym_tdmc.compiler.fields import Variable
+from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.dynamics.physics import Physics
 from gym_tdmc.wrappers import Discretize
@@ -18,7 +19,8 @@ class CartPoleDynamics(Physics):
     gravity = masspole = total_mass = length = polemass_length = force_mag = tau = Variable(0.0)
     x_threshold = theta_threshold_radians = Variable(0.0)
     position = speed = angle = spin = Variable(0.0)
-    explicit = punishes = Variable(False)
+    explicit = Variable(True, specialize=True)
+    punishes = Variable(False)
     steps_fallen = Variable(-1)
 
     def __init__(self, env: Any, grid: Discretize | None) -> None:
@@ -31,8 +33,13 @@ class CartPoleDynamics(Physics):
         env.steps_beyond_terminated = None if self.steps_fallen < 0 else self.steps_fallen
 
     def cell(self) -> int:
-        state = self.grid.extend(self.grid.extend(0, 0, self.position), 1, self.speed)
-        return self.grid.extend(self.grid.extend(state, 2, self.angle), 3, self.spin)
+        grid = self.grid
+        return (
+            grid.share(0, self.position)
+            + grid.share(2, self.angle)
+            + grid.share(1, self.speed)
+            + grid.share(3, self.spin)
+        )
 
     def reset(self, rng: Stream) -> int:
         self.position, self.speed = rng.uniform(-0.05, 0.05), rng.uniform(-0.05, 0.05)
@@ -40,20 +47,28 @@ class CartPoleDynamics(Physics):
         self.steps_fallen = -1
         return self.cell()
 
-    def step(self, action: int, rng: Stream) -> tuple[int, float, bool]:
-        cos, sin, mass = math.cos(self.angle), math.sin(self.angle), self.total_mass
-        push = ((2 * action - 1) * self.force_mag + self.polemass_length * (self.spin * self.spin) * sin) / mass
+    def accelerations(self, force: float, cos: float, sin: float) -> tuple[float, float]:
+        mass = self.total_mass
+        push = (force + self.polemass_length * (self.spin * self.spin) * sin) / mass
         inertia = self.length * (4.0 / 3.0 - self.masspole * (cos * cos) / mass)
         spin_change = (self.gravity * sin - cos * push) / inertia
-        speed_change = push - self.polemass_length * spin_change * cos / mass
+        return push - self.polemass_length * spin_change * cos / mass, spin_change
+
+    def step(self, action: int, rng: Stream) -> tuple[int, float, bool]:
+        cos, sin = math.cos(self.angle), math.sin(self.angle)
+        # Working out both pushes lets the processor do the slow divisions while the action is still being chosen.
+        both = self.accelerations(-self.force_mag, cos, sin), self.accelerations(self.force_mag, cos, sin)
+        speed_change, spin_change = both[action & 1]
         speed, spin = self.speed + self.tau * speed_change, self.spin + self.tau * spin_change
-        self.position += self.tau * (self.speed if self.explicit else speed)
-        self.angle += self.tau * (self.spin if self.explicit else spin)
+        if not self.explicit:
+            self.speed, self.spin = speed, spin
+        self.position += self.tau * self.speed
+        self.angle += self.tau * self.spin
         self.speed, self.spin = speed, spin
 
         fallen = abs(self.position) > self.x_threshold or abs(self.angle) > self.theta_threshold_radians
         reward = 0.0 if self.punishes else 1.0
-        if fallen:
+        if rarely(fallen):
             self.steps_fallen += 1
             reward = -1.0 if self.punishes else 0.0 if self.steps_fallen else 1.0
         return self.cell(), reward, fallen

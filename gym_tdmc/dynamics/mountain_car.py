@@ -14,7 +14,7 @@ class MountainCarDynamics(Physics):
     position = speed = Variable(0.0)
 
     def cell(self) -> int:
-        return self.grid.extend(self.grid.extend(0, 0, self.position), 1, self.speed)
+        return self.grid.share(0, self.position) + self.grid.share(1, self.speed)
 
     def reset(self, rng: Stream) -> int:
         self.position, self.speed = rng.uniform(-0.6, -0.4), 0.0

@@ -14,37 +14,44 @@ from gym_tdmc.wrappers import Discretize
 
 
 class Grid(Struct):
-    """`Discretize`, compiled. It guesses the cell as if the edges were evenly spaced, and walks to the right one."""
+    """`Discretize`, compiled. It guesses the cell as if the edges were evenly spaced, and searches if it is wrong."""
 
     n_dimensions = Size(specialize=True)
     n_walls = Size()
     walls = Table("n_dimensions", "n_walls", shared=True)
-    """Cell i is from wall i up to wall i + 1. The outer walls are NaN, which no comparison passes."""
+    """Cell i is from wall i up to wall i + 1. The outer walls are infinite."""
     guesses = Table("n_dimensions", 3, shared=True)
-    """The origin of cell 0, the cells in a unit, and the last cell."""
+    """The cells in a unit, the cell of the value 0, and the last cell."""
+    strides = Table("n_dimensions", dtype=np.uint32, shared=True)
 
     def __init__(self, edges: tuple[tuple[float, ...], ...]) -> None:
         self.allocate(n_dimensions=len(edges), n_walls=max(map(len, edges)) + 2)
-        walls, guesses = np.full((self.n_dimensions, self.n_walls), np.nan), np.zeros((self.n_dimensions, 3))
+        walls, guesses = np.full((self.n_dimensions, self.n_walls), np.inf), np.zeros((self.n_dimensions, 3))
         for dimension, row in enumerate(edges):
-            walls[dimension, 1 : len(row) + 1] = row
-            spacing = (row[-1] - row[0]) / (len(row) - 1) if len(row) > 1 else 1.0
-            guesses[dimension] = (row[0] - spacing if row else 0.0), 1 / spacing, len(row)
+            walls[dimension, : len(row) + 1] = -np.inf, *row
+            spacing = max((row[-1] - row[0]) / (len(row) - 1), 1e-100) if len(row) > 1 else 1.0
+            guesses[dimension] = 1 / spacing, 1 - row[0] / spacing if row else 0.0, len(row)
         self.walls, self.guesses = walls, guesses
+        self.strides = [math.prod(len(row) + 1 for row in edges[after + 1 :]) for after in range(len(edges))]
 
-    def extend(self, state: int, dimension: int, value: float) -> int:
-        """Append the cell of `value`, as the float32 that the environment emits, to a row-major state number."""
-        value = float(np.float64(np.float32(value)))
+    def share(self, dimension: int, value: float) -> int:
+        """What one dimension adds to the row-major state number. The environment emits `value` as a float32."""
+        guess = value * self.guesses[dimension, 0] + self.guesses[dimension, 1]
+        guess = guess if guess > 0.0 else 0.0
+        guess = guess if guess < self.guesses[dimension, 2] else self.guesses[dimension, 2]
+        cell, value = int(guess) & 2**31 - 1, float(np.float64(np.float32(value)))  # the mask says "not negative"
+        if rarely(not self.walls[dimension, cell] <= value < self.walls[dimension, cell + 1]):
+            cell = self.search(dimension, value)
+        return cell * self.strides[dimension]
+
+    def search(self, dimension: int, value: float) -> int:
         if value != value:
             raise ValueError("An observation is NaN, so it has no cell")
-        last = self.guesses[dimension, 2]
-        guess = (value - self.guesses[dimension, 0]) * self.guesses[dimension, 1]
-        cell = int(min(guess, last) if guess > 0.0 else 0.0) & 2**31 - 1  # the mask shows that it is not negative
-        while rarely(value < self.walls[dimension, cell]):
-            cell -= 1
-        while rarely(value >= self.walls[dimension, cell + 1]):
-            cell += 1
-        return state * (int(last) + 1) + cell
+        low, high = 0, int(self.guesses[dimension, 2])
+        while low < high:
+            middle = (low + high + 1) >> 1
+            low, high = (middle, high) if self.walls[dimension, middle] <= value else (low, middle - 1)
+        return low
 
 
 @functools.cache
