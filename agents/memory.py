@@ -1,5 +1,7 @@
 """What a rule can remember of the episode in progress: its steps, or its eligibility traces."""
 
+from typing import Any
+
 import numpy as np
 
 from gym_tdmc.compiler.fields import Size, Table, Variable
@@ -16,6 +18,7 @@ class Steps(Struct):
     count = Variable(0)
     states = actions = Table("capacity", dtype=np.uint32, used="count")
     rewards = Table("capacity", used="count")
+    is_first = Table("capacity", dtype=np.bool_, used="count", saved=False)
 
     def __init__(self, capacity: int) -> None:
         self.allocate(capacity=capacity)
@@ -29,6 +32,15 @@ class Steps(Struct):
     def add(self, state: int, action: int, reward: float) -> None:
         self.states[self.count], self.actions[self.count], self.rewards[self.count] = state, action, reward
         self.count += 1
+
+    def find_first_visits(self, seen: Any) -> None:
+        """Fill `is_first`. `seen` is an all-False table of states by actions, or with one column to go by state alone."""
+        last_column = seen.shape[1] - 1
+        for step in range(self.count):
+            state, column = self.states[step], min(self.actions[step], last_column)
+            self.is_first[step], seen[state, column] = not seen[state, column], True
+        for step in range(self.count):
+            seen[self.states[step], min(self.actions[step], last_column)] = False
 
     def pop_oldest(self, gamma: float, future: float) -> tuple[int, int, float]:
         """Remove the oldest step. Gives its state and action, and its return if `future` follows the newest step."""

@@ -85,6 +85,7 @@ def _write(report: Report, folder: Path, trials: bool, hbayesdm: bool) -> None:
         picture = draw()
         for suffix in ("png", "pdf") if index == 0 else ("png",):
             save_figure(picture, folder / f"{name}.{suffix}")
+            picture.set_layout_engine("none")  # the first layout serves every format
 
 
 @command
@@ -106,7 +107,7 @@ def _write(report: Report, folder: Path, trials: bool, hbayesdm: bool) -> None:
 )
 @click.option("--mdps", type=Count(), help="Outcome: draw this many random MDPs, with one subject on each.")
 @click.option("--timesteps", "steps", type=Count(), help="Outcome: the length of training, in place of the task's own.")
-@click.option("--retrain-steps", type=Count(), help="Outcome: the length of retraining.  [default: 50000]")
+@click.option("--retrain-steps", type=Count(), help="Outcome: the length of retraining.  [default: 40000]")
 @click.option("--replays", type=click.IntRange(0), help="Outcome: the rest's budget.  [default: 50 a state and action]")
 @click.option("--dqn-seeds", type=Count(), help="Outcome: the subjects for DQN, which is slow.  [default: 3]")
 @jobs_option
@@ -149,7 +150,6 @@ def main(
     else:
         agents = PARADIGMS[paradigm].CAST.choose(algos, settings)
         report = PARADIGMS[paradigm].run(agents, seeds, trials=trials, n_jobs=n_jobs)
-    click.echo(f"\n{aligned(report.table)}\n\n{report.legend}\nBrackets: 95% intervals over {seeds:,} subjects.")
     folder = new_folder(out, "devalue", paradigm)
     record = {
         "paradigm": paradigm,
@@ -159,6 +159,7 @@ def main(
     }
     (folder / "settings.json").write_text(json.dumps(encode(record), indent=1), encoding="utf-8")
     _write(report, folder, trials, hbayesdm)
+    click.echo(f"\n{aligned(report.table)}\n\n{report.legend}\nBrackets: 95% intervals over {seeds:,} subjects.")
     click.echo(f"\nThe figure is {folder / next(iter(report.figures))}.png, with the tables and logs beside it.")
 
 

@@ -1,5 +1,7 @@
 """The `tdmc` command."""
 
+import atexit
+import gc
 import importlib
 
 import click
@@ -33,6 +35,8 @@ class Commands(click.Group):
 @click.version_option(package_name="gym-tdmc")
 def main() -> None:
     """Tabular reinforcement learning at compiled speed. Start with `tdmc devalue`."""
+    # Python would spend a third of a second at exit on collecting numba's and matplotlib's objects.
+    atexit.register(gc.freeze)
 
 
 if __name__ == "__main__":

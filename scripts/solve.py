@@ -12,7 +12,7 @@ import numpy as np
 
 from gym_tdmc.making import make_env
 from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.text import csv_text
+from gym_tdmc.text import aligned, csv_text
 from tdmc_agents import ValueIteration
 from tdmc_agents.core.files import replacing
 from tdmc_agents.planning.solver import METHODS, Solution, solve
@@ -47,14 +47,8 @@ def _row(mdp: TabularMDP, solution: Solution, state: int) -> list[str]:
 
 def _table(mdp: TabularMDP, solution: Solution, n_rows: int) -> str:
     rows = [["state", "value", "action", "tied with", "later"], *(_row(mdp, solution, s) for s in range(n_rows))]
-    # A line break or an escape code in a name would garble the terminal.
-    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
-    columns = []
-    for column in zip(*rows, strict=True):
-        if any(column[1:]):
-            pad, width = str.rjust if column[0] == "value" else str.ljust, max(map(len, column))
-            columns.append([pad(cell, width) for cell in column])
-    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return aligned(list(zip(*columns, strict=True)), right=[1])
 
 
 def _csv_rows(mdp: TabularMDP, solution: Solution) -> Iterator[list[Any]]:

@@ -188,7 +188,7 @@ def plot_devaluation(results: Results, task: Task, place: str, with_policies: bo
     figure = Plot(figsize=(12, 5.4 + 3.3 * with_policies))
     figure.suptitle(
         f"Who changes course when a reward loses its worth?\nOn {plot_text(place)}, agents learn a task. "
-        f"Then {plot_text(task.outcome)} becomes worth {task.worth:g}, and they are told so.",
+        f"Then {plot_text(task.outcome)} becomes worth {task.worth:g}, and they are told so.\n",
     )
     lower: Any = figure
     if with_policies:

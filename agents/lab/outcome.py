@@ -22,7 +22,7 @@ from tdmc_agents.schedules import Linear, VisitCount
 
 AGENTS = ["value-iteration", "model-based", "dyna-q", "successor-representation", "q-learning", "sarsa", "monte-carlo"]
 STEP_SIZE_FORM = "monte-carlo, step 0.1"
-RETRAINING_STEPS = 50_000
+RETRAINING_STEPS = 40_000
 REPLAYS_A_PAIR = 50
 """The rest's replay budget, for each state and action: 1,000 on the reference instance."""
 TRIAL_SUBJECTS = 10
@@ -45,7 +45,7 @@ def cast(task: Task) -> Cast:
         {
             "monte-carlo": {"learning_rate": VisitCount()},
             "off-policy-monte-carlo": {"learning_rate": 0.0},
-            "dyna-q": {"planning_steps": 2},
+            "dyna-q": {"planning_steps": 1},
             "model-based": planners,
             "dqn": {**network, "gamma": task.gamma, "exploration_initial_eps": 0.1, "exploration_final_eps": 0.1},
         },

@@ -30,7 +30,7 @@ from tdmc_agents.many.solo import Solo
 from tdmc_agents.many.stack import Stack, compiles, stacks
 
 T = TypeVar("T")
-STEPS_A_BLOCK, BYTES_A_BLOCK, SEEDS_A_BLOCK = 20_000_000, 64 * 2**20, 2500
+STEPS_A_BLOCK, BYTES_A_BLOCK, SEEDS_A_BLOCK = 50_000_000, 96 * 2**20, 2500
 SOLO_STEPS_A_BLOCK = 100_000
 Task = Callable[[threading.Event | None], T]
 """A job for a worker. It gives up once the event is set."""

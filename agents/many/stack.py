@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -23,14 +23,16 @@ from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.attachment import TRAINING, env_identity
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.compiled import Loop, Pace, Twins
-from tdmc_agents.core.control import ControlAgent
+from tdmc_agents.core.control import EPSILON_KEYWORDS, ControlAgent
 from tdmc_agents.core.direct import Poll
 from tdmc_agents.core.offline import Rest, Revaluation, shares
+from tdmc_agents.core.settings import Setting
 from tdmc_agents.core.training import check_finite
 from tdmc_agents.many.cohort import Cohort, Design, Measure, stacked
 from tdmc_agents.many.ledger import Ledger
 
 MOST_EPISODES_A_CHUNK = 2**18
+SCHEDULED = ("learning_rate", "exploration", *EPSILON_KEYWORDS)
 
 
 def compiles(design: Design, env: Env) -> bool:
@@ -157,8 +159,13 @@ class Stack(Cohort):
             self.worlds["dynamics"][path] = values
 
     def configure(self, **settings: Any) -> None:
-        """A setting may act on the tables, so each seed in turn is changed as a lone agent would be."""
         self.template.check_keywords(settings)
+        if all(type(self.template.keywords[name]) is Setting or name in SCHEDULED for name in settings):
+            for name, value in settings.items():
+                setattr(self.template, name, value)
+            self._share(settings)
+            return
+        # Any other setting may act on the tables, so each seed in turn is changed as a lone agent would be.
         old, states = self.agents.states(), []
         for row in range(len(self.seeds)):
             restore(self.template, {path: stack[row] for path, stack in old.items()})
@@ -171,8 +178,12 @@ class Stack(Cohort):
 
     def hold_schedules(self) -> None:
         self.template.hold_schedules()
+        self._share(())
+
+    def _share(self, settings: Collection[str]) -> None:
+        """Give every seed the template's schedules, and these of its numbers."""
         for name, field in self.template._fields.items():
-            if isinstance(field, Part) and not field.saved:
+            if name in settings or (isinstance(field, Part) and not field.saved):
                 self.agents.copy_field(name)
 
     def revalue(self, outcomes: Any = None, value: float | None = None, *, scale: float | None = None) -> None:

@@ -1,5 +1,6 @@
 """What many seeds show: a typical value with its interval, and how often one agent beats another."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -38,10 +39,21 @@ def _weights(n: int, resamples: int, rng: np.random.Generator) -> Iterator[NDArr
         yield np.bincount(drawn.ravel(), minlength=rows * n).reshape(rows, n)
 
 
-def _trimmed_means(ordered: NDArray[np.float64], weights: NDArray[np.int64], cut: int) -> NDArray[np.float64]:
-    """For each resample and each sorted column, the mean without the `cut` lowest and the `cut` highest."""
+def _shares(n: int, resamples: int, cut: int) -> Iterator[NDArray[np.float64]]:
+    """The weights of the sorted seeds that remain in each resample without its `cut` lowest and `cut` highest."""
+    for weights in _weights(n, resamples, np.random.default_rng(0)):
+        yield np.diff(np.clip(weights.cumsum(axis=1), cut, n - cut), axis=1, prepend=cut).astype(np.float64)
+
+
+@functools.lru_cache(maxsize=2)
+def _remembered_shares(n: int, resamples: int, cut: int) -> list[NDArray[np.float64]]:
+    """A table asks for the same resamples hundreds of times, and drawing them is most of the work."""
+    return list(_shares(n, resamples, cut))
+
+
+def _trimmed_means(ordered: NDArray[np.float64], kept: NDArray[np.float64], cut: int) -> NDArray[np.float64]:
+    """For each resample and each sorted column, the mean of what `_shares` keeps."""
     n, finite = len(ordered), np.isfinite(ordered)
-    kept = np.diff(np.clip(weights.cumsum(axis=1), cut, n - cut), axis=1, prepend=cut).astype(np.float64)
     totals = kept @ np.where(finite, ordered, 0)
     for infinity in np.unique(ordered[np.isinf(ordered)]):
         totals += np.where(kept @ (ordered == infinity) > 0, infinity, 0)
@@ -73,7 +85,8 @@ def estimate(
     n, resamples = len(array), checked_number("resamples", resamples, int, 1)
     ordered, cut = np.sort(array.reshape(n, -1), axis=0), {"mean": 0, "median": (n - 1) // 2, "iqm": n // 4}[statistic]
     with np.errstate(invalid="ignore"):
-        samples = [_trimmed_means(ordered, each, cut) for each in _weights(n, resamples, np.random.default_rng(0))]
+        shares = (_remembered_shares if n * resamples <= 4 * CELLS else _shares)(n, resamples, cut)
+        samples = [_trimmed_means(ordered, kept, cut) for kept in shares]
         results = _interval(np.concatenate(samples), confidence)
     results = np.where((ordered[0] == ordered[-1]) | np.isnan(ordered[-1]), ordered[-1], results)
     if n == 1:

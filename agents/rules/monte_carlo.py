@@ -20,7 +20,7 @@ class MonteCarlo(WholeEpisodes, ControlAgent, name="monte-carlo"):
     learning_rate = VisitCount()
     first_visit: bool = False
     return_counts = Table("n_states", "n_actions", dtype=np.int64)
-    earlier_visits = Table("n_states", "n_actions", dtype=np.int32, saved=False)
+    seen = Table("n_states", "n_actions", dtype=np.bool_, saved=False)
 
     def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
         td_error = self.error(state, action, reward, next_state, terminated)
@@ -30,16 +30,13 @@ class MonteCarlo(WholeEpisodes, ControlAgent, name="monte-carlo"):
     def end_episode(self, last_state: int, terminated: bool) -> None:
         steps = self.steps
         if self.first_visit:
-            for step in range(steps.count):
-                self.earlier_visits[steps.states[step], steps.actions[step]] += 1
+            steps.find_first_visits(self.seen)
         total = 0.0 if terminated else self.expected_value(last_state)
         for step in range(steps.count - 1, -1, -1):
             state, action = steps.states[step], steps.actions[step]
             total = steps.rewards[step] + self.gamma * total
-            if self.first_visit:
-                self.earlier_visits[state, action] -= 1
-                if self.earlier_visits[state, action]:
-                    continue
+            if self.first_visit and not steps.is_first[step]:
+                continue
             self.return_counts[state, action] += 1
             alpha = self.step_size_at(self.return_counts[state, action])
             self.q_table[state, action] += alpha * (total - self.q_table[state, action])

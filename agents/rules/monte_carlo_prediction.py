@@ -17,7 +17,7 @@ class MonteCarloPrediction(WholeEpisodes, PredictionAgent, name="monte-carlo-pre
     learning_rate = VisitCount()
     first_visit: bool = False
     return_counts = Table("n_states", dtype=np.int64)
-    earlier_visits = Table("n_states", dtype=np.int32, saved=False)
+    seen = Table("n_states", 1, dtype=np.bool_, saved=False)
 
     def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
         td_error = reward + self.gamma * self.future(next_state, terminated) - self.v_table[state]
@@ -27,16 +27,13 @@ class MonteCarloPrediction(WholeEpisodes, PredictionAgent, name="monte-carlo-pre
     def end_episode(self, last_state: int, terminated: bool) -> None:
         steps = self.steps
         if self.first_visit:
-            for step in range(steps.count):
-                self.earlier_visits[steps.states[step]] += 1
+            steps.find_first_visits(self.seen)
         total = self.future(last_state, terminated)
         for step in range(steps.count - 1, -1, -1):
             state = steps.states[step]
             total = steps.rewards[step] + self.gamma * total
-            if self.first_visit:
-                self.earlier_visits[state] -= 1
-                if self.earlier_visits[state]:
-                    continue
+            if self.first_visit and not steps.is_first[step]:
+                continue
             self.return_counts[state] += 1
             alpha = self.step_size_at(self.return_counts[state])
             self.v_table[state] += alpha * (total - self.v_table[state])

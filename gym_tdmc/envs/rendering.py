@@ -118,13 +118,12 @@ def draw_graph(
     by_action = mdp.n_actions <= len(ACTION_COLOURS)
     legend &= by_action
     axes.set(xlim=(-1.33, 1.33), ylim=(-1.6 if legend else -1.33, 1.33))
-    nodes = []
     for state, colour in enumerate(state_colours(mdp) if colours is None else colours):
         centre, label = centres[state], plot_text(mdp.state_label(state))
         outline = {"edgecolor": BLOCKED, "linewidth": 2 if mdp.start[state] else 0.8}
-        nodes.append(axes.add_patch(Circle(centre, radius, facecolor=colour, zorder=2, **outline)))
+        axes.add_artist(Circle(centre, radius, facecolor=colour, zorder=2, **outline)).set_in_layout(False)
         if mdp.terminal[state]:
-            axes.add_patch(Circle(centre, 1.2 * radius, fill=False, **outline))
+            axes.add_artist(Circle(centre, 1.2 * radius, fill=False, **outline))
         # A long name spills out of its circle, so it brings the circle's colour along.
         backing = {"boxstyle": "round,pad=0.15", "facecolor": colour, "linewidth": 0} if len(label) > 3 else None
         axes.text(*centre, label, ha="center", va="center", fontsize=fontsize, color=ink_on(colour), bbox=backing)
@@ -142,19 +141,16 @@ def draw_graph(
         if successor == state:
             arrow = Circle(centres[state] * (1 + radius), radius * (0.5 + 0.08 * action), fill=False)
         else:
+            # The ends are put on the rims here, because matplotlib's own clipping takes milliseconds an arrow.
+            ends, bend = centres[[state, successor]], 0.1 + 0.1 * action
+            toward_bend = ends.mean(axis=0) + bend * (ends[1] - ends[0])[::-1] * (1, -1) - ends
+            tail, head = ends + radius * toward_bend / np.linalg.norm(toward_bend, axis=1, keepdims=True)
+            size, curve = fontsize * (0.7 + 0.3 * chance), f"arc3,rad={bend * (1 - 2 * radius / math.dist(*ends))}"
             arrow = FancyArrowPatch(
-                centres[state],
-                centres[successor],
-                patchA=nodes[state],
-                patchB=nodes[successor],
-                shrinkA=0,
-                shrinkB=1,
-                arrowstyle="-|>",
-                mutation_scale=fontsize * (0.7 + 0.3 * chance),
-                connectionstyle=f"arc3,rad={0.1 + 0.1 * action}",
+                tail, head, shrinkA=0, shrinkB=0, arrowstyle="-|>", mutation_scale=size, connectionstyle=curve
             )
         arrow.set(color=ACTION_COLOURS[action], linewidth=0.4 + 1.6 * chance, alpha=min(0.4 + chance, 1))
-        axes.add_patch(arrow)
+        axes.add_artist(arrow).set_in_layout(False)
     if legend:
         keys = [Line2D([], [], color=colour) for colour in ACTION_COLOURS[: mdp.n_actions]]
         labels = [f"action {plot_text(mdp.action_label(action))}" for action in range(mdp.n_actions)]
