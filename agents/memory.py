@@ -34,7 +34,7 @@ class Steps(Struct):
         self.count += 1
 
     def find_first_visits(self, seen: Any) -> None:
-        """Fill `is_first`. `seen` is an all-False table of states by actions, or with one column to go by state alone."""
+        """Fill `is_first`. `seen` is all False, with a column for each action or, to go by state, just one."""
         last_column = seen.shape[1] - 1
         for step in range(self.count):
             state, column = self.states[step], min(self.actions[step], last_column)

@@ -72,7 +72,9 @@ def chain_model(n_states: int) -> TabularMDP:
 CASES: dict[str, Callable[[], TabularMDP]] = {
     "random, 10 states": lambda: random_model(10),
     "random, 100,000 states": lambda: random_model(100_000),
+    "random, 1,000,000 states": lambda: random_model(1_000_000),
     "random, 5,000 states, 100 actions": lambda: random_model(5_000, 100),
+    "random, 20,000 states, 100 successors": lambda: random_model(20_000, 4, 100),
     "grid, 25 states": lambda: grid_model(5),
     "grid, 90,000 states": lambda: grid_model(300),
     "chain, 10 states": lambda: chain_model(10),
