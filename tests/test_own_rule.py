@@ -241,3 +241,9 @@ def test_declarations_and_hooks_that_would_be_ignored_are_refused_or_work():
     agent.preference = lambda state, action: 0.0
     with pytest.raises(TypeError, match="subclass"):
         agent.learn(1)
+
+
+def test_private_numbers_are_not_settings():
+    # Python 3.13 puts one of these in every class.
+    parent = type("Parent", (QLearning,), {"__firstlineno__": 1})
+    assert type("Child", (parent,), {"__firstlineno__": 2}).keywords.keys() == QLearning.keywords.keys()

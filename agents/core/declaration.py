@@ -44,7 +44,8 @@ class Declared(Rule):
         annotations = inspect.get_annotations(cls)
         for key, value in list(vars(cls).items()):
             declared: Any
-            is_field = isinstance(value, Field) or type(value) in (bool, int, float)
+            is_number = type(value) in (bool, int, float) and not key.startswith("_")
+            is_field = is_number or isinstance(value, Field)
             if is_field and key not in cls.keywords and any(_owns(base, key) for base in cls.__mro__[1:]):
                 raise TypeError(
                     f"{cls.__name__} cannot declare {key!r}, which agents already use. Choose another name."
@@ -54,7 +55,7 @@ class Declared(Rule):
             if key in cls.keywords:
                 declared = copy.copy(cls.keywords[key])
                 declared.default = value
-            elif type(value) in (bool, int, float) and not key.startswith("_"):
+            elif is_number:
                 declared = Setting(float(value) if annotations.get(key) in (float, "float") else value)
             else:
                 continue
