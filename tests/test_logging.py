@@ -120,3 +120,10 @@ def test_pictures_reach_tensorboard(algo, folder):
     images = read("runs/run_1").Images("policy/values")
     assert [image.step for image in images] == [20, 40]
     assert images[0].encoded_image_string.startswith(b"\x89PNG")
+
+
+def test_many_short_continuations_are_read_in_order(folder):
+    agent = QLearning(MDP, tensorboard_log="runs")
+    for _ in range(120):
+        agent.learn(1, reset_num_timesteps=False)
+    assert [event.step for event in read("runs/QLearning_1").Scalars("time/fps")] == list(range(1, 121))

@@ -1,6 +1,7 @@
 """Writing TensorBoard's event files without PyTorch or TensorFlow. Its internal modules are used only here."""
 
 import io
+import secrets
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,15 +13,21 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import metadata, plugin_data_pb2
 from tensorboard.plugins.text.summary_v2 import text_pb
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 
 class EventWriter:
     def __init__(self, folder: str | Path) -> None:
-        self.file = EventFileWriter(str(folder), max_queue_size=1000, flush_secs=2)
+        # Readers go through a folder's files in the order of their names. TensorBoard's own names tell only the
+        # second, which is longer than a run can be.
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        path = Path(folder, f"events.out.tfevents.{seconds:010d}.{nanoseconds:09d}.{secrets.token_hex(4)}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.file = RecordWriter(path.open("xb", buffering=0))
+        self.file.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
 
     def _add(self, summary: Summary, step: int) -> None:
-        self.file.add_event(Event(wall_time=time.time(), step=int(step), summary=summary))
+        self.file.write(Event(wall_time=time.time(), step=int(step), summary=summary).SerializeToString())
 
     def scalars(self, values: Mapping[str, float], step: int) -> None:
         self._add(Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]), step)
