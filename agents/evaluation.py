@@ -27,7 +27,7 @@ from tdmc_agents.core.compiled import Loop, Pace
 from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.core.learner import Learner
 from tdmc_agents.core.rule import Episode, Rule
-from tdmc_agents.core.vector import only_copy
+from tdmc_agents.core.vector import first_copy, only_copy
 from tdmc_agents.schedules import Rate
 
 STEP_CAP = 10_000
@@ -77,7 +77,7 @@ def env_of(model: Any) -> Any:
     env = getattr(model, "plain_env", None) or model.env
     if env is None:
         raise ValueError("This agent has no environment, so one must be given")
-    return env if isinstance(env, gym.Env) else getattr(env, "envs", [env])[0]
+    return first_copy(env)
 
 
 def copy_of(env: Any, base: Env | None = None) -> Env:
@@ -85,8 +85,7 @@ def copy_of(env: Any, base: Env | None = None) -> Env:
 
     With `base`, only the wrappers are copied, and they wrap that.
     """
-    if not isinstance(env, gym.Env):
-        env = getattr(env, "envs", [env])[0]
+    env = first_copy(env)
     if not isinstance(env, gym.Env):
         raise TypeError(f"{env} cannot be copied. Pass a separate Gymnasium environment to evaluate on.")
     try:

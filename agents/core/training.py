@@ -34,6 +34,10 @@ def stepped_warning(reason: str) -> SteppedWarning:
     )
 
 
+def refusal_to_compile(reason: str) -> NotCompilableError:
+    return NotCompilableError(f"This run cannot be compiled: {reason}")
+
+
 def check_finite(total_error: Any, name: str, step: int) -> None:
     if not math.isfinite(total_error):
         raise FloatingPointError(
@@ -67,7 +71,7 @@ class Training:
         except NotCompilableError as error:
             self.reason = str(error)
             if self.agent.backend == "compiled":
-                raise NotCompilableError(f"This run cannot be compiled: {error}") from None
+                raise refusal_to_compile(str(error)) from None
             return None
 
     def stepped(self) -> SteppedDriver:

@@ -40,6 +40,11 @@ def only_copy(env: Any) -> Any:
     return env.envs[0] if plain and env.num_envs == 1 else env
 
 
+def first_copy(env: Any) -> Any:
+    """The first environment inside a vector environment that holds them in this process. Anything else as it is."""
+    return env if isinstance(env, gym.Env) else getattr(env, "envs", [env])[0]
+
+
 def _item(batch: Any, copy: int) -> Any:
     if isinstance(batch, dict):
         return {key: _item(value, copy) for key, value in batch.items()}

@@ -17,6 +17,7 @@ from gym_tdmc.stack import Env, state_numbers
 from tdmc_agents.core.settings import one_of
 from tdmc_agents.evaluation import STEP_CAP, Evaluation, copy_of, follow, play
 from tdmc_agents.many.cohort import Cohort
+from tdmc_agents.many.measures import scoring_seeds
 from tdmc_agents.planning import reach_probabilities
 
 
@@ -69,7 +70,7 @@ class Return:
 
     def episodes(self, env: Env, cohort: Cohort, policies: NDArray[Any]) -> Iterator[Evaluation]:
         flat = policies.reshape(-1, policies.shape[-1])
-        seeds = [2**62 + seed for seed in cohort.seeds for _ in range(len(flat) // len(cohort.seeds))]
+        seeds = [seed for seed in scoring_seeds(cohort) for _ in range(len(flat) // len(cohort.seeds))]
         try:
             yield from follow(flat, env, self.n_episodes, seeds)
         except NotCompilableError:

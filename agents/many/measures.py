@@ -42,6 +42,11 @@ def seconds(cohort: Cohort) -> NDArray[np.float64]:
     return np.full(len(cohort.seeds), cohort.seconds)
 
 
+def scoring_seeds(cohort: Cohort) -> list[int]:
+    """For each seed, one from a range that training does not use."""
+    return [2**62 + seed for seed in cohort.seeds]
+
+
 @dataclass(frozen=True)
 class Score:
     """The mean undiscounted return of the greedy policy, on episodes that no seed was trained on."""
@@ -52,7 +57,7 @@ class Score:
         checked_number("n_episodes", self.n_episodes, int, 1)
 
     def __call__(self, cohort: Cohort) -> NDArray[np.float64]:
-        seeds = [2**62 + seed for seed in cohort.seeds]
+        seeds = scoring_seeds(cohort)
         if isinstance(cohort, Solo):
             return np.array([evaluate(cohort.model, cohort.env, self.n_episodes, seeds[0], warn=False).mean])
         return np.array([result.mean for result in follow(cohort.greedy_policy, cohort.env, self.n_episodes, seeds)])

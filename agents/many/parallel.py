@@ -23,7 +23,7 @@ from gym_tdmc.making import is_csv, make_env
 from gym_tdmc.stack import Env
 from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.declaration import algorithm
-from tdmc_agents.core.training import LONG_RUN, stepped_warning
+from tdmc_agents.core.training import LONG_RUN, refusal_to_compile, stepped_warning
 from tdmc_agents.evaluation import copy_of
 from tdmc_agents.many.cohort import Cohort, Design
 from tdmc_agents.many.solo import Solo
@@ -226,6 +226,6 @@ def _explain(env: Env, backend: str, steps: int) -> None:
         World(env)
     except NotCompilableError as error:
         if backend == "compiled":
-            raise NotCompilableError(f"This run cannot be compiled: {error}") from None
+            raise refusal_to_compile(str(error)) from None
         if steps >= LONG_RUN:
             warnings.warn(stepped_warning(str(error)), stacklevel=4)

@@ -105,7 +105,7 @@ class DQN(sb3.DQN):
         self.episodes, self._isolation = Episodes(), Isolation()
         env = as_env(env)
         if isinstance(env, gym.Env):
-            self.plain_env, self.plain_space = env, env.observation_space
+            self.plain_env = env
             self._indexer = Indexer(env.observation_space) if _needs_digits(env.observation_space) else None
         super().__init__(policy, env, **settings)
 
