@@ -14,7 +14,7 @@ from typing import Any
 from gym_tdmc.making import GRID_ARGUMENTS, make_env
 from tdmc_agents.core.control import EPSILON_KEYWORDS
 from tdmc_agents.core.declaration import algorithm
-from tdmc_agents.core.encoding import parse
+from tdmc_agents.core.parsing import parse
 from tdmc_agents.core.settings import one_of
 
 PRESET_NAMES = ("tuned", "classic")

@@ -8,8 +8,9 @@ import click
 
 from gym_tdmc.making import GRID_ARGUMENTS
 from gym_tdmc.text import aligned
-from tdmc_agents.core.encoding import encode, parse
+from tdmc_agents.core.encoding import encode
 from tdmc_agents.core.logger import Logger
+from tdmc_agents.core.parsing import parse
 from tdmc_agents.lab import maze, outcome, overtraining, revaluation, two_step
 from tdmc_agents.lab.outcome_task import RANDOM_MDP, Task
 from tdmc_agents.lab.paradigm import Report

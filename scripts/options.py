@@ -11,8 +11,8 @@ import click
 import gymnasium as gym
 
 from gym_tdmc.compiler.fields import checked_number
-from tdmc_agents.core.encoding import parse
 from tdmc_agents.core.logger import run_folder
+from tdmc_agents.core.parsing import parse
 
 USERS_ERRORS = (ValueError, TypeError, OSError, MemoryError, FloatingPointError, ModuleNotFoundError, gym.error.Error)
 

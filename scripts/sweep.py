@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from tdmc_agents.core.encoding import encode, parse
+from tdmc_agents.core.encoding import encode
+from tdmc_agents.core.parsing import parse
 from tdmc_agents.many.cluster import on_cluster
 from tdmc_agents.many.criterion import SWEEP_MEASURES, SWEEP_STATISTICS
 from tdmc_agents.many.sweep import Sweep, sweep

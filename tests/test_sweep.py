@@ -18,7 +18,7 @@ from tensorboard.plugins.hparams import metadata
 
 from gym_tdmc.making import make_env
 from tdmc_agents import Linear, QLearning, Softmax, VisitCount, evaluate, policy_values
-from tdmc_agents.core.encoding import parse
+from tdmc_agents.core.parsing import parse
 from tdmc_agents.many import search, store
 from tdmc_agents.many.grid import grid_points, label
 from tdmc_agents.many.store import read_store

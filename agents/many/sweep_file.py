@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gym_tdmc.making import is_csv
-from tdmc_agents.core.encoding import parse
+from tdmc_agents.core.parsing import parse
 from tdmc_agents.core.settings import one_of
 
 TABLES = ("grid", "env_grid", "settings", "env_args")
