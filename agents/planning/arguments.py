@@ -1,12 +1,12 @@
 """Checks of what callers pass to the planners."""
 
-from numbers import Integral, Real
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.mdp import TabularMDP
 
 
@@ -21,16 +21,8 @@ def as_mdp(model: TabularMDP | gym.Env[Any, Any] | str) -> TabularMDP:
     )
 
 
-def as_gamma(gamma: float) -> float:
-    if not (isinstance(gamma, float | Real) and 0 <= gamma <= 1):
-        raise ValueError(f"gamma must be a number from 0 to 1, not {gamma!r}.")
-    return float(gamma)
-
-
-def as_count(value: int, name: str) -> int:
-    if not (isinstance(value, int | Integral) and value >= 1):
-        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
-    return int(value)
+def checked_horizon(horizon: int | None) -> int | None:
+    return None if horizon is None else checked_number("horizon", horizon, int, 1)
 
 
 def as_actions(mdp: TabularMDP, policies: ArrayLike) -> NDArray[np.integer]:

@@ -7,15 +7,17 @@ import numpy as np
 
 from tdmc_agents.planning.choices import Choices
 from tdmc_agents.planning.graphs import closed_classes, reached_from
-from tdmc_agents.planning.linear import solve_chain
+from tdmc_agents.planning.linear import solve_chain, sum_steps
 from tdmc_agents.planning.sweeps import EPSILON, Flags, Floats, Integers
 
 # Past this many expected steps, rounding leaves a total with fewer than about three good digits.
 LONGEST = 1e13
 
 
-def totals(chain: Choices, block: int | None = None) -> Floats:
+def totals(chain: Choices, horizon: int | None, block: int | None = None) -> Floats:
     """Each state's expected sum of rewards: infinite where a loop gains or loses, and nan where it has no limit."""
+    if horizon is not None:
+        return sum_steps(chain.moves, chain.rewards, horizon, block)
     if chain.ending.min() > 1 / LONGEST:
         return solve_chain(chain.moves, chain.rewards, block)
     labels, looping = closed_classes(chain)
@@ -58,15 +60,10 @@ def chances(chain: Choices, horizon: int | None, block: int) -> Floats:
     `chain.ending` is the chance of stopping without it.
     """
     if horizon is not None:
-        within = chain.rewards
-        for _ in range(horizon - 1):
-            within, before = chain.rewards + chain.moves @ within, within
-            if np.array_equal(within, before):
-                break
-        return within
+        return totals(chain, horizon, block)
     # The graph settles the chances of 0 and 1, however long the event takes to come.
     backwards = chain.moves.T.tocsr()
     never = ~reached_from(backwards, chain.rewards > 0)
     surely = ~reached_from(backwards, never | (chain.ending > 0))
     rest = chain.stopped(never | surely)
-    return totals(replace(rest, rewards=rest.rewards + surely, ending=rest.ending + rest.rewards), block)
+    return totals(replace(rest, rewards=rest.rewards + surely, ending=rest.ending + rest.rewards), None, block)

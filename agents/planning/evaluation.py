@@ -8,8 +8,9 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.mdp import TabularMDP
-from tdmc_agents.planning.arguments import as_actions, as_count, as_gamma, as_mdp, as_probabilities
+from tdmc_agents.planning.arguments import as_actions, as_mdp, as_probabilities, checked_horizon
 from tdmc_agents.planning.chains import chances, totals
 from tdmc_agents.planning.choices import Choices, without_noise
 from tdmc_agents.planning.graphs import reached_from
@@ -20,29 +21,37 @@ from tdmc_agents.planning.sweeps import Floats, Integers
 STACK = 20_000
 
 
-def policy_values(model: TabularMDP | gym.Env[Any, Any] | str, policy: ArrayLike, gamma: float) -> Floats:
+def policy_values(
+    model: TabularMDP | gym.Env[Any, Any] | str, policy: ArrayLike, gamma: float, horizon: int | None = None
+) -> Floats:
     """The expected return from each state under actions (n_states,) or probabilities (n_states, n_actions).
 
-    An action that a state does not offer acts as the first that it does. With gamma 1, a loop that pays nothing adds
-    nothing, one that gains or loses on average is worth inf or -inf, and a sum with no limit is nan.
+    With a `horizon`, only that many steps count. With gamma 1 and none, a loop that pays nothing adds nothing, one
+    that gains or loses on average is worth inf or -inf, and a sum with no limit is nan.
+    An action that a state does not offer acts as the first that it does.
     """
     from scipy.sparse import csr_array
 
-    gamma, mdp = as_gamma(gamma), as_mdp(model)
+    gamma, horizon, mdp = checked_number("gamma", gamma, float, 0, 1), checked_horizon(horizon), as_mdp(model)
     choices, states = Choices.of(mdp, gamma), np.arange(mdp.n_states)
     if np.ndim(policy) < 2:
-        return totals(choices.take(acting_pairs(mdp)[states, as_actions(mdp, policy)]))
+        return totals(choices.take(acting_pairs(mdp)[states, as_actions(mdp, policy)]), horizon)
     shares = as_probabilities(mdp, policy).ravel()
     mix = csr_array((shares, (choices.states, acting_pairs(mdp).ravel())), (mdp.n_states, len(shares)))
     mix.eliminate_zeros()
     rewards = without_noise(mix @ choices.rewards, mix @ np.abs(choices.rewards))
-    return totals(Choices(mix @ choices.moves, rewards, mix @ choices.ending, states, states))
+    return totals(Choices(mix @ choices.moves, rewards, mix @ choices.ending, states, states), horizon)
 
 
-def start_values(model: TabularMDP | gym.Env[Any, Any] | str, policies: ArrayLike, gamma: float) -> Floats:
-    """The expected return from the model's start, for each of an array (..., n_states) of deterministic policies."""
-    gamma, mdp = as_gamma(gamma), as_mdp(model)
-    return from_start(mdp, Choices.of(mdp, gamma), policies, lambda chain: totals(chain, mdp.n_states))
+def start_values(
+    model: TabularMDP | gym.Env[Any, Any] | str, policies: ArrayLike, gamma: float, horizon: int | None = None
+) -> Floats:
+    """The expected return from the model's start, for each of an array (..., n_states) of deterministic policies.
+
+    With a `horizon`, only that many steps count.
+    """
+    gamma, horizon, mdp = checked_number("gamma", gamma, float, 0, 1), checked_horizon(horizon), as_mdp(model)
+    return from_start(mdp, Choices.of(mdp, gamma), policies, lambda chain: totals(chain, horizon, mdp.n_states))
 
 
 def reach_probabilities(
@@ -53,7 +62,7 @@ def reach_probabilities(
     `outcomes` has one bool for each outcome of the model. With a `horizon`, only that many steps count.
     """
     mdp, marked = as_mdp(model), np.asarray(outcomes)
-    horizon = None if horizon is None else as_count(horizon, "horizon")
+    horizon = checked_horizon(horizon)
     if marked.dtype != bool or marked.shape != mdp.next_states.shape:
         raise ValueError(
             f"outcomes must be a bool for each of the model's {len(mdp.next_states)} outcomes, such as "

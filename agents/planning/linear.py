@@ -1,4 +1,4 @@
-"""Solving x = b + P x to the precision of float64, for a chain P that ends from every state."""
+"""Adding up b + P b + P^2 b + ... to the precision of float64: for ever if the chain P ends, or for some steps."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +13,49 @@ from tdmc_agents.planning.sweeps import EPSILON, Floats
 DENSE = 48
 # and up to this size by sparse factors, however much those fill in.
 FACTORED = 512
+# A product of sparse matrices may take this many multiplications, which also limits its memory.
+LARGEST_PRODUCT = 50_000_000
+# Products of smaller chances would be subnormal numbers, on which processors are many times slower.
+FAINT = 1e-150
+
+
+def sum_steps(moves: Sparse, payments: Floats, steps: int, block: int | None = None) -> Floats:
+    """The expected total of the first `steps` payments. `block` is as for `solve_chain`.
+
+    Two steps of a chain are one step of its square, so the count of steps is halved for as long as that saves work.
+    """
+    block = block or len(payments)
+    dense = block <= 2 * DENSE and steps > block
+    if dense:
+        moves, payments = dense_blocks(moves, block), payments.reshape(-1, block, 1)
+    total = np.zeros_like(payments)
+    while steps > 1 and (dense or worth_squaring(moves, steps)):
+        if steps % 2:
+            total = payments + moves @ total
+        moves, payments, steps = moves @ moves, payments + moves @ payments, steps // 2
+        if dense:
+            moves[moves < FAINT] = 0
+        else:
+            moves.data[moves.data < FAINT] = 0
+            moves.eliminate_zeros()
+    for _ in range(steps):
+        total, before = payments + moves @ total, total
+        if np.array_equal(total, before):
+            break
+    return total.ravel()
+
+
+def worth_squaring(moves: Sparse, steps: int) -> bool:
+    """Whether a sparse chain's square is cheap beside the steps that remain."""
+    multiplications = int(np.diff(moves.indptr)[moves.indices].sum())
+    return multiplications <= min(LARGEST_PRODUCT, steps * moves.nnz // 16)
+
+
+def dense_blocks(moves: Sparse, block: int) -> Floats:
+    """The chains on the diagonal of `moves`, with shape (chains, block, block)."""
+    entries = moves.tocoo()
+    dense = np.bincount(entries.row * block + entries.col % block, entries.data, moves.shape[0] * block)
+    return dense.reshape(-1, block, block).astype(float, copy=False)
 
 
 def solve_chain(moves: Sparse, payments: Floats, block: int | None = None) -> Floats:
@@ -32,12 +75,11 @@ def solve_chain(moves: Sparse, payments: Floats, block: int | None = None) -> Fl
 def solve_columns(moves: Sparse, columns: Floats, block: int) -> Floats:
     from scipy.sparse import csr_array, eye_array
 
-    n_states, entries = len(columns), moves.tocoo()
     if block <= DENSE:
-        dense = np.bincount(entries.row * block + entries.col % block, entries.data, n_states * block)
-        systems = np.eye(block) - dense.reshape(-1, block, block)
+        systems = np.eye(block) - dense_blocks(moves, block)
         return np.linalg.solve(systems, columns.reshape(len(systems), block, -1)).astype(float, copy=False)
 
+    n_states, entries = len(columns), moves.tocoo()
     system = eye_array(n_states, format="csr") - moves
     # The factors of a chain or a grid stay sparse. Those of a well-connected model are all but dense, but there
     # Krylov's methods are quick.

@@ -2,14 +2,14 @@
 
 import warnings
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.mdp import TabularMDP
-from tdmc_agents.planning.arguments import as_count, as_gamma, as_mdp
+from tdmc_agents.planning.arguments import as_mdp, checked_horizon
 from tdmc_agents.planning.bellman import Bellman
 from tdmc_agents.planning.discounted import solve_discounted
 from tdmc_agents.planning.horizon import solve_horizon
@@ -67,12 +67,12 @@ def solve(
         horizon: The number of steps that count. An environment's time limit counts only if it is given here.
         max_iterations: The most times that the policy may be improved. It does not limit a horizon.
     """
-    gamma, max_iterations = as_gamma(gamma), as_count(max_iterations, "max_iterations")
-    if not (isinstance(tol, float | Real) and 0 < tol < np.inf):
+    gamma, horizon = checked_number("gamma", gamma, float, 0, 1), checked_horizon(horizon)
+    max_iterations = checked_number("max_iterations", max_iterations, int, 1)
+    if checked_number("tol", tol, float) <= 0:
         raise ValueError(f"tol must be a positive number, such as 1e-8, not {tol!r}.")
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}.")
-    horizon = None if horizon is None else as_count(horizon, "horizon")
     mdp, tol = as_mdp(model), float(tol)
 
     bellman, policy_by_step = Bellman(mdp, gamma), None
