@@ -208,6 +208,23 @@ class TabularMDP:
         """Whether some state offers some actions but not all."""
         return bool(np.count_nonzero(self.available) < np.count_nonzero(~self.terminal) * self.n_actions)
 
+    @cached_property
+    def normalized_probabilities(self) -> NDArray[np.float64]:
+        """`probabilities`, scaled so that each pair's sum to 1 within rounding. Planners use these.
+
+        A shortfall of 1e-7 hardly changes what is sampled, but as a chance of ending on every step it adds up.
+        """
+        counts = np.diff(self.offsets)
+        sums = np.add.reduceat(self.probabilities, self.offsets[:-1][counts > 0])
+        if np.abs(sums - 1).max() <= 2 * np.finfo(np.float64).eps:
+            return self.probabilities
+        return read_only(self.probabilities / np.repeat(sums, counts[counts > 0]), np.float64)
+
+    @cached_property
+    def normalized_start(self) -> NDArray[np.float64]:
+        """`start`, scaled to sum to 1."""
+        return read_only(self.start / self.start.sum(), np.float64)
+
     def outcome_pairs(self) -> NDArray[np.int64]:
         """The pair `state * n_actions + action` that each outcome belongs to."""
         return np.repeat(np.arange(self.n_states * self.n_actions), np.diff(self.offsets))

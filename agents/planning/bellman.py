@@ -26,7 +26,7 @@ class Bellman:
         self.mdp, self.gamma = mdp, gamma
         self.shape = (mdp.n_states, mdp.n_actions)
         self.size = max(len(mdp.next_states), len(mdp.offsets))
-        self.transitions = (mdp.offsets, mdp.next_states, mdp.probabilities, mdp.terminated)
+        self.transitions = (mdp.offsets, mdp.next_states, mdp.normalized_probabilities, mdp.terminated)
         self.rewards, summary = np.empty(self.shape), np.empty(7)
         self.vectors, self.spans = np.zeros((5, mdp.n_states)), np.empty((mdp.n_states, 2), np.uint32)
         results = (self.rewards, self.vectors[3], self.spans, summary)
@@ -34,9 +34,10 @@ class Bellman:
         modulus, self.mean_modulus, widest, self.cancelled, mean_jump, policy_size, floor = summary.tolist()
 
         # A sum of n products is off by at most n * EPSILON / 2 times the sum of their sizes. For an action near the
-        # best, a reward is at most twice the largest value and the future at most once.
-        self.precision = (1.5 * widest + 3) * EPSILON
-        self.modulus = modulus * (1 + widest * EPSILON)
+        # best, a reward is at most twice the largest value and the future at most once. Each stored probability is
+        # itself off the exactly normalized one, by up to (n + 3) * EPSILON / 2 of its size.
+        self.precision = (3 * widest + 7.5) * EPSILON
+        self.modulus = modulus * (1 + (widest + 2) * EPSILON)
         # The value of a constant V with T V >= V. Sweeps rise from it to the optimum.
         self.floor: float = floor
         # Successors drawn at random are a third of the states away, on average.
@@ -65,6 +66,11 @@ class Bellman:
         """Set `q_values` to one step's look ahead from `values`."""
         self.vectors[0] = values
         self.iterate(np.inf, 1, 0, in_place=False, extrapolate=False, screen=False)
+
+    def confine(self) -> None:
+        """Bring the values in `vectors[0]` back into the range that holds the optimal ones, which loses nothing."""
+        ceiling = max(0.0, float(self.rewards.max())) / (1 - self.modulus)
+        self.vectors[0] = np.fmin(np.fmax(self.vectors[0], self.floor), ceiling)
 
     def rounding(self) -> float:
         """How far rounding can have moved a value in the last backup."""

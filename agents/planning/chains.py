@@ -12,6 +12,11 @@ from tdmc_agents.planning.sweeps import EPSILON, Flags, Floats, Integers
 
 # Past this many expected steps, rounding leaves a total with fewer than about three good digits.
 LONGEST = 1e13
+# Agents, measures and commands all plan, and only some of them take a horizon.
+ENDLESS_ADVICE = (
+    "Use a gamma below 1. Or count a limited number of steps: solve, policy_values and start_values take horizon=, "
+    "`tdmc solve` takes --horizon, and the measure 'episode_regret' stops at the environment's time limit."
+)
 
 
 def totals(chain: Choices, horizon: int | None, block: int | None = None) -> Floats:
@@ -30,7 +35,7 @@ def totals(chain: Choices, horizon: int | None, block: int | None = None) -> Flo
     if lost.any():
         warnings.warn(
             f"A policy takes over {LONGEST:g} steps on average to end from some states, which is too long to add up "
-            "in float64, so its result there is nan. Use a gamma below 1, or a horizon.",
+            f"in float64, so its result there is nan. {ENDLESS_ADVICE}",
             RuntimeWarning,
             stacklevel=2,
         )

@@ -33,12 +33,12 @@ class Choices:
         from scipy.sparse import csr_array
 
         pairs = np.arange(mdp.n_states * mdp.n_actions)
-        owners = mdp.outcome_pairs()
-        weights = gamma * mdp.probabilities * ~mdp.terminated
+        owners, probabilities = mdp.outcome_pairs(), mdp.normalized_probabilities
+        weights = gamma * probabilities * ~mdp.terminated
         moves = csr_array((weights, mdp.next_states.copy(), mdp.offsets.copy()), (len(pairs), mdp.n_states))
         moves.eliminate_zeros()
-        parts = mdp.probabilities * mdp.rewards
-        terminating = np.bincount(owners, mdp.probabilities * mdp.terminated, len(pairs)) + ~mdp.available.ravel()
+        parts = probabilities * mdp.rewards
+        terminating = np.bincount(owners, probabilities * mdp.terminated, len(pairs)) + ~mdp.available.ravel()
         rewards = np.bincount(owners, parts, len(pairs)).astype(float)
         if gamma == 1:
             rewards = without_noise(rewards, np.bincount(owners, np.abs(parts), len(pairs)).astype(float))

@@ -47,6 +47,11 @@ def converge(bellman: Bellman, method: str, tol: float, done: int, max_iteration
         max_sweeps = 0 if used == "value_iteration" else 16 if in_place else 40
         done += bellman.iterate(target, min(WINDOW, max_iterations - done), max_sweeps, in_place, extrapolate, screen)
         residual, finished, screen = bellman.report[RESIDUAL], bool(bellman.report[FINISHED]), False
+        if not finished:
+            # Extrapolating is no contraction, and may have thrown the values any distance, even past float64.
+            bellman.confine()
+            if not extrapolate:
+                bellman.rounding()  # Plain sweeps overflow only if the true values do, and then this raises.
         if not finished and not residual < last_residual / (10 if max_sweeps else 2):
             if not in_place:
                 # The model mixes slowly after all, and extrapolating may even have done harm.
@@ -76,6 +81,9 @@ def precise_advantages(bellman: Bellman, values: Floats) -> tuple[Floats, float]
     futures = wide(bellman.gamma) * np.where(mdp.terminated, 0.0, values[mdp.next_states]).astype(wide)
     offered = mdp.available.ravel()
     q_values = bellman.rewards.astype(wide)
-    q_values.ravel()[offered] = np.add.reduceat(mdp.probabilities * (mdp.rewards + futures), mdp.offsets[:-1][offered])
+    firsts = mdp.offsets[:-1][offered]
+    # Normalizing again, in wide floats, keeps the rounding of the normalized probabilities out of the answer.
+    sums = np.add.reduceat(mdp.probabilities, firsts, dtype=wide)
+    q_values.ravel()[offered] = np.add.reduceat(mdp.probabilities * (mdp.rewards + futures), firsts) / sums
     precision = bellman.precision * float(np.finfo(wide).eps) / EPSILON
     return (q_values - values[:, None]).astype(float), precision * (float(np.abs(values).max()) + bellman.cancelled)

@@ -98,7 +98,7 @@ def from_start(mdp: TabularMDP, choices: Choices, policies: ArrayLike, measure: 
         chain = chain.stopped(~reached_from(chain.moves, np.tile(starts, len(rows))))
         measures = measure(chain).reshape(rows.shape)[:, starts]
         with np.errstate(invalid="ignore"):  # inf from one start and -inf from another is rightly nan
-            results[first : first + batch] = (measures * mdp.start[starts]).sum(axis=1)
+            results[first : first + batch] = (measures * mdp.normalized_start[starts]).sum(axis=1)
     return results[inverse].reshape(actions.shape[:-1])
 
 

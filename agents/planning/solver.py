@@ -96,5 +96,5 @@ def solve(
         message = f"solve could bound the error of the values only by {bound:.3g}, not by tol={tol:g}. {cause}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     # einsum, as a dot product would wake BLAS's threads.
-    start_value = float(np.einsum("s,s", mdp.start, greedy.values))
+    start_value = float(np.einsum("s,s", mdp.normalized_start, greedy.values))
     return Solution(*greedy, start_value, converged, float(bound), method, iterations, policy_by_step)

@@ -183,6 +183,10 @@ def iterate(
                 for entry in range(first, end):
                     weights[entry] /= 1.0 - stay
 
+        if not abs(total) < np.inf:
+            # min and max pass over a nan, so only the sum shows that a value has overflowed.
+            report[RESIDUAL] = np.inf
+            return done + 1
         residual = max(high, -low)
         report[RESIDUAL], report[LARGEST] = residual, largest
         enough = max(target - precision * largest, precision * largest)
@@ -224,7 +228,8 @@ def sweep_together(
     """Move from `vectors[1]`, whose backup added `total`, towards a policy's values. They end in `vectors[0]`.
 
     On a model that mixes quickly, the error is soon the same in all states and shrinks geometrically. The sum of that
-    series is added at once, as a shift.
+    series is added at once, as a shift. Where states differ in their chance of ending, a shift can overshoot by more
+    each time, so the caller has to watch the residual.
     """
     spare, source, pay = vectors[0], vectors[1], vectors[2]
     shift = series * total

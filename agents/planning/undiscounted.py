@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from tdmc_agents.planning.bellman import Bellman, Greedy
-from tdmc_agents.planning.chains import LONGEST
+from tdmc_agents.planning.chains import ENDLESS_ADVICE, LONGEST
 from tdmc_agents.planning.choices import Choices
 from tdmc_agents.planning.graphs import closed_classes, end_components, reached_from, way_out
 from tdmc_agents.planning.linear import solve_chain
@@ -31,15 +31,14 @@ def solve_undiscounted(bellman: Bellman, tol: float, max_iterations: int) -> tup
     if start.min() < 0:
         raise ValueError(
             f"With gamma=1, the value of state {mdp.state_label(int((start[labels] < 0).argmax()))} is unbounded or "
-            "undefined: no policy ends the episode from there, and the rewards never stop. "
-            "Use a gamma below 1, or a horizon."
+            f"undefined: no policy ends the episode from there, and the rewards never stop. {ENDLESS_ADVICE}"
         )
     try:
         policy, values, iterations = policy_iteration(merged, start, 0.0, max_iterations, LOOK_AHEAD)
     except EndlessGain as loop:
         raise ValueError(
             f"With gamma=1, the value of state {mdp.state_label(loop.args[0] // mdp.n_actions)} is unbounded: "
-            "a policy can collect reward in a loop there for ever. Use a gamma below 1, or a horizon."
+            f"a policy can collect reward in a loop there for ever. {ENDLESS_ADVICE}"
         ) from None
 
     bellman.back_up(values[labels])
