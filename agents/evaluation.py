@@ -38,6 +38,10 @@ class Evaluation(Episodes):
 
     cut_off: NDArray[np.bool_]
 
+    def capped(self, cap: int, time_limit: float) -> Evaluation:
+        self.cut_off = ~self.terminated & (self.lengths == cap) & (cap < time_limit)
+        return self
+
     @property
     def mean(self) -> float:
         return float(self.returns.mean())
@@ -114,7 +118,8 @@ def follow(
 ) -> Iterator[Evaluation]:
     """Run each fixed policy with its seed, in compiled code. The environment is only read."""
     world, pace = World(env), Pace(20_000)
-    world.time_limit = min(world.time_limit, _limits(env, cap)[1])
+    limit, cap = _limits(env, cap)
+    world.time_limit = min(world.time_limit, cap)
     follower = Follower(policies[0], int(env.action_space.n))  # type: ignore[attr-defined]
     learner = Learner(follower, min(n_episodes, 2**15))
     kernel = Native(Loop(learner, world), "run", specialize=False)
@@ -125,7 +130,7 @@ def follow(
             learner.allow(pace.steps, n_episodes - len(result))
             pace.time(kernel, lambda: follower.num_timesteps)
             learner.hand_over(result)
-        yield result
+        yield result.capped(world.time_limit, limit)
 
 
 def play(
@@ -144,7 +149,7 @@ def play(
         if watch:
             watch()
         result.extend([total], [length], [terminated])
-    return result
+    return result.capped(cap, time_limit(env))
 
 
 def actor(model: Any, deterministic: bool, seed: int | None) -> Callable[[Any], Any]:
@@ -178,7 +183,7 @@ def evaluate(
     n_episodes = checked_number("n_episodes", n_episodes, int, 1)
     env = only_copy(checked_env(env_of(model) if env is None else env))
     env = env if isinstance(env, gym.Env) else copy_of(env)
-    limit, cap = _limits(env, max_episode_steps)
+    _, cap = _limits(env, max_episode_steps)
     result = None
     if isinstance(model, Agent):
         model._check_spaces(env)
@@ -188,7 +193,6 @@ def evaluate(
     if result is None:
         seed = int(np.random.SeedSequence().generate_state(1)[0]) if seed is None else seed
         result = play(copy_of(env) if copy_env else env, actor(model, deterministic, seed), n_episodes, seed, cap)
-    result.cut_off = ~result.terminated & (result.lengths == cap) & (cap < limit)
     if warn and result.cut_off.any():
         message = (
             f"{result.cut_off.sum()} of {n_episodes} episodes were cut off at {cap:,} steps: the policy may be looping."

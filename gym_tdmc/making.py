@@ -1,35 +1,62 @@
-"""An environment from a name and arguments, as a command line or a settings file gives them."""
+"""The one way to get an environment, from whatever a caller has."""
 
-from typing import Any
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from gym_tdmc.envs.tabular import TabularEnv
+from gym_tdmc.interface import check_interface
 from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.stack import Env
+from gym_tdmc.vectors import is_vector
 from gym_tdmc.wrappers import Discretize
+
+EnvSource: TypeAlias = str | os.PathLike[str] | EnvSpec | TabularMDP | Env | Callable[..., Env]
+"""An id or its spec, a CSV file, a model, an environment, or a function or class that makes one."""
 
 GRID_ARGUMENTS = ("bins", "low", "high", "edges")
 CSV_ARGUMENTS = ("start", "max_episode_steps", "render_mode")
 
 
-def is_csv(name: str) -> bool:
-    return name.lower().endswith((".csv", ".tsv", ".txt"))
+def is_csv(name: Any) -> bool:
+    """Whether it names a file of transitions, and not an id."""
+    if not isinstance(name, str):
+        return isinstance(name, os.PathLike)
+    return name.lower().endswith((".csv", ".tsv", ".txt")) or (name not in gym.registry and Path(name).is_file())
 
 
-def make_env(name: str | gym.envs.registration.EnvSpec, **arguments: Any) -> Env:
-    """Make the environment with an id or a spec, or the one in a CSV file.
+def _table_env(source: Any, arguments: dict[str, Any]) -> Env:
+    is_model = isinstance(source, TabularMDP)
+    allowed = CSV_ARGUMENTS[1:] if is_model else CSV_ARGUMENTS
+    for key in arguments.keys() - allowed:
+        raise TypeError(f"A {'model' if is_model else 'CSV'} takes the arguments {', '.join(allowed)}, and not {key!r}")
+    mdp = source if is_model else TabularMDP.from_csv(source, start=arguments.get("start"))
+    env = TabularEnv(mdp, arguments.get("render_mode"))
+    limit = arguments.get("max_episode_steps")
+    return env if limit is None or limit == -1 else gym.wrappers.TimeLimit(env, limit)
 
-    `bins`, `low`, `high` and `edges` go to `Discretize`, and the other arguments to `gym.make`.
+
+def make_env(source: EnvSource, /, **arguments: Any) -> Any:
+    """The environment that `source` stands for. One that exists already, a vector one too, is returned as it is.
+
+    `bins`, `low`, `high` and `edges` go to `Discretize`, and the other arguments to whatever makes the environment.
     """
     grid = {key: arguments.pop(key) for key in GRID_ARGUMENTS if key in arguments}
-    env: Env
-    if isinstance(name, str) and is_csv(name):
-        for key in arguments.keys() - CSV_ARGUMENTS:
-            raise TypeError(f"A CSV takes the arguments {', '.join(CSV_ARGUMENTS)}, and not {key!r}")
-        env = TabularEnv(TabularMDP.from_csv(name, start=arguments.get("start")), arguments.get("render_mode"))
-        if (limit := arguments.get("max_episode_steps")) not in (None, -1):
-            env = gym.wrappers.TimeLimit(env, limit)
+    env: Any
+    if isinstance(source, TabularMDP) or is_csv(source):
+        env = _table_env(source, arguments)
+    elif isinstance(source, str | EnvSpec):
+        env = gym.make(source, **arguments)
+    elif callable(source) and (isinstance(source, type) or not hasattr(source, "step")):
+        env = source(**arguments)
+    elif arguments:
+        raise TypeError(f"{source} is made already, so it cannot take {next(iter(arguments))}. Give its id or class.")
     else:
-        env = gym.make(name, **arguments)
+        env = source
+    if not is_vector(env):
+        check_interface(env)
     return Discretize(env, **grid) if grid else env

@@ -18,8 +18,9 @@ NO_PART_IN_A_STEP = ("__", "render", "_render", "close", "batch_space", "class_n
 
 
 def as_env(env: Any) -> Any:
-    """The environment itself, or a new one if given its id."""
-    return gym.make(env) if isinstance(env, str) else env
+    from gym_tdmc.making import make_env
+
+    return None if env is None else make_env(env)
 
 
 def layers(env: Env) -> list[Any]:
@@ -34,6 +35,12 @@ def time_limit(env: Env) -> Any:
     """The most steps that an episode can have, which may be infinite."""
     limits = (layer._max_episode_steps for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit))
     return min(limits, default=math.inf)
+
+
+def mask_method(env: Env) -> Callable[[], Any] | None:
+    """The `action_masks` method by which an environment for sb3-contrib says what is legal now, if it has one."""
+    methods = (getattr(layer, "action_masks", None) for layer in layers(env))
+    return next(filter(callable, methods), None)
 
 
 def class_name(layer: Any) -> str:
@@ -59,6 +66,8 @@ def replaced_method(layer: Any) -> str | None:
     places, methods = _code_of(layer.__class__)
     for name in methods.intersection(vars(layer)):
         return name
+    if callable(vars(layer).get("action_masks")):
+        return "action_masks"
     for owner, name in places:
         home = getattr(getattr(owner, name), "__globals__", {}).get("__name__", "")
         if not home.startswith(("gymnasium.", "gym_tdmc.", "stable_baselines3.")):

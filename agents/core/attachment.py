@@ -12,8 +12,9 @@ from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.compiler.struct import restore, state_of
 from gym_tdmc.dynamics.base import NotCompilableError
 from gym_tdmc.dynamics.world import DYNAMICS, World
+from gym_tdmc.making import make_env
 from gym_tdmc.spaces import Indexer
-from gym_tdmc.stack import as_env, class_name, layers
+from gym_tdmc.stack import class_name, layers
 from tdmc_agents.core.declaration import Declared
 from tdmc_agents.core.settings import option
 from tdmc_agents.core.vector import is_vector, only_copy, reset_copies, single_spaces
@@ -29,10 +30,7 @@ def child_seed(seed: int | None, *purpose: int) -> np.random.SeedSequence:
 def checked_env(env: Any) -> Any:
     if isinstance(env, str) and env.endswith("Policy"):
         raise TypeError(f"A tabular agent has no network, so leave out {env!r}: the environment comes first")
-    env = as_env(env)
-    if not isinstance(env, gym.Env) and not is_vector(env):
-        raise TypeError(f"Expected a Gymnasium environment, a vector environment or an id, not {env!r}")
-    return env
+    return make_env(env)
 
 
 def indexers(env: Any) -> tuple[Indexer, Indexer]:
