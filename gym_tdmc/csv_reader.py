@@ -8,7 +8,7 @@ import os
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, TextIO
 
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from gym_tdmc.csv_labels import find_lookalikes, number_labels, whole_number
 from gym_tdmc.csv_numbers import NumberReader
 from gym_tdmc.mdp import Start, TabularMDP
-from gym_tdmc.mdp_checks import PairError
+from gym_tdmc.mdp_checks import SUM_TOLERANCE, PairError
 from gym_tdmc.text import from_csv_text
 
 REQUIRED = ("state", "action", "next_state", "probability", "reward")
@@ -26,16 +26,22 @@ COLUMNS = (*REQUIRED, "terminated", "start")
 
 # Other columns are ignored, so the usual synonyms of an optional one have to be known or its content would be lost.
 _HEADINGS = {column.replace("_", ""): column for column in COLUMNS} | {"done": "terminated", "terminal": "terminated"}
+_HEADINGS |= {"idstatefrom": "state", "idaction": "action", "idstateto": "next_state"}
+_OTHER_FORMATS = (
+    "A format other than CSV, such as .mdp, .npz or .xlsx, is not read. Write the model as a CSV with the columns "
+    f"{', '.join(REQUIRED)}, or load its arrays yourself and pass them to TabularMDP.from_arrays."
+)
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0", ""), False)
 
 
 def read_csv(path: str | os.PathLike[str], start: Start | None) -> TabularMDP:
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
-            sheet = _Sheet(file)
-        return sheet.model(start)
+            return _Sheet(file).model(start)
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text ({error.reason}). Save it as 'CSV UTF-8'.") from None
+        raise ValueError(
+            f"{path} is not UTF-8 text ({error.reason}). Save it as 'CSV UTF-8'. {_OTHER_FORMATS}"
+        ) from None
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from None
 
@@ -44,6 +50,7 @@ class _Sheet:
     """The cells of a file, kept as compact columns so that millions of rows fit in memory."""
 
     def __init__(self, file: TextIO) -> None:
+        self.file = file
         delimiter, header_line, headings = _find_header(file)
         # Each distinct cell gets a code when it is first seen. What the codes mean is decided once all are known.
         self.state_codes: dict[str, int] = defaultdict(count().__next__)
@@ -54,7 +61,7 @@ class _Sheet:
         self.numbers = NumberReader(delimiter)
         self.starts = NumberReader(delimiter)
         self.start_cells: list[tuple[int, int]] = []
-        for line, cells in _rows(file, delimiter, header_line, headings):
+        for line, cells in _rows(file, delimiter, header_line, headings, COLUMNS):
             self._add(line, *cells)
 
     def _add(
@@ -83,8 +90,11 @@ class _Sheet:
     def model(self, start: Start | None) -> TabularMDP:
         if not self.lines:
             raise ValueError("there are no rows under the header. Write one row per outcome.")
-        indices, state_names = number_labels([*self.state_codes, *self.next_codes])
-        of_state, of_next = np.split(np.array(indices), [len(self.state_codes)])
+        nowhere = self._cells_for_no_state()
+        successors = [cell for cell in self.next_codes if cell not in nowhere]
+        indices, state_names = number_labels([*self.state_codes, *successors])
+        of_state, of_next = np.array(indices[: len(self.state_codes)]), np.full(len(self.next_codes), -1)
+        of_next[[self.next_codes[cell] for cell in successors]] = indices[len(self.state_codes) :]
         of_action, action_names = number_labels(list(self.action_codes))
         states, next_states = of_state[self.states], of_next[self.next_states]
         actions = np.array(of_action)[self.actions]
@@ -115,9 +125,37 @@ class _Sheet:
                 action_names=action_names,
             )
         except PairError as error:
-            lines = np.array(self.lines)[states * n_actions + actions == error.pair].tolist()
+            faulty = states * n_actions + actions == error.pair
+            lines = np.array(self.lines)[faulty].tolist()
+            self._refuse_several_models(dict(zip(lines, probabilities[faulty].tolist(), strict=True)))
             listed = ", ".join(map(str, lines[:8])) + (", ..." if len(lines) > 8 else "")
             raise ValueError(f"{'lines' if len(lines) > 1 else 'line'} {listed}: {error}") from None
+
+    def _cells_for_no_state(self) -> set[str]:
+        """The spellings of -1, if it is only ever where a terminated outcome leads, and no state is numbered lower."""
+        cells = {cell for cell in self.next_codes if whole_number(cell) == -1}
+        if not cells or any(
+            (whole_number(cell) or 0) < 0 for cell in [*self.state_codes, *self.next_codes.keys() - cells]
+        ):
+            return set()
+        entering = np.isin(self.next_states, [self.next_codes[cell] for cell in cells])
+        return cells if np.array(self.terminated)[entering].all() else set()
+
+    def _refuse_several_models(self, chances: dict[int, float]) -> None:
+        """Name the column, if there is one, that splits a pair's lines into whole distributions."""
+        if not self.file.seekable():
+            return
+        self.file.seek(0)
+        delimiter, header_line, headings = _find_header(self.file)
+        others = [heading for heading in headings if heading and heading not in COLUMNS]
+        rows = [cells for line, cells in _rows(self.file, delimiter, header_line, headings, others) if line in chances]
+        for heading, cells in zip(others, zip(*rows, strict=True), strict=True):
+            sums = np.bincount(np.unique(cells, return_inverse=True)[1], list(chances.values()))
+            if len(sums) > 1 and np.abs(sums - 1).max() <= SUM_TOLERANCE:
+                raise ValueError(
+                    f"the column {heading} tells several models apart: from line {min(chances)}, one state and action "
+                    f"has {len(sums)} distributions. Keep only the rows with one value of {heading}."
+                )
 
     def _refuse_lookalikes(self, kind: str, *columns: tuple[dict[str, int], array[int]]) -> None:
         """A new name is a new state or action, so `Home` for `home` would change the model without a word."""
@@ -179,6 +217,8 @@ def _find_header(file: TextIO) -> tuple[str, int, list[str]]:
                 nearest = line, missing
         if line == 100:
             break
+    if len(nearest[1]) == len(REQUIRED):
+        raise ValueError(f"no column of a model is named in its first lines. {_OTHER_FORMATS}")
     raise ValueError(
         f"line {nearest[0]}: the header has no column {', '.join(nearest[1])}. "
         f"Name the columns {', '.join(REQUIRED)} and, if you need it, terminated."
@@ -193,10 +233,12 @@ def _check_headings(headings: list[str], line: int) -> None:
         raise ValueError(f"line {line}: the column {close[0]!r} looks like terminated. Name it so, or less alike.")
 
 
-def _rows(file: TextIO, delimiter: str, header_line: int, headings: list[str]) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with its line, as one cell for each of `COLUMNS`."""
+def _rows(
+    file: TextIO, delimiter: str, header_line: int, headings: list[str], columns: Sequence[str]
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with its line, as one cell for each of `columns`."""
     width = max(position for position, heading in enumerate(headings) if heading) + 1
-    positions = [headings.index(column) if column in headings else width for column in COLUMNS]
+    positions = [headings.index(column) if column in headings else width for column in columns]
     reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
     for row in reader:
         line = header_line + reader.line_num

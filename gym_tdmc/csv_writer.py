@@ -31,6 +31,7 @@ def write_csv(mdp: TabularMDP, path: str | os.PathLike[str]) -> None:
     list_states = (
         mdp.start[states[0]] != 1
         or np.count_nonzero(mdp.start) != 1
+        or "-1" in state_cells  # without a row of its own, it could be taken for no state
         or not _reads_back(state_cells, np.append(states, mdp.next_states), mdp.state_names)
     )
     # The byte order mark is what makes Excel read names beyond ASCII as UTF-8.

@@ -12,12 +12,12 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.grid import GridLayout
 from gym_tdmc.mdp_checks import (
     check_model_size,
     checked_arrays,
     checked_column,
-    checked_count,
     checked_indices,
     checked_names,
     read_only,
@@ -59,7 +59,7 @@ class TabularMDP:
 
     def __post_init__(self) -> None:
         for count, names in (("n_states", "state_names"), ("n_actions", "action_names")):
-            object.__setattr__(self, count, checked_count(getattr(self, count), count))
+            object.__setattr__(self, count, checked_number(count, getattr(self, count), int, 1))
             object.__setattr__(self, names, checked_names(getattr(self, names), getattr(self, count), names))
         for name, array in checked_arrays(self).items():
             object.__setattr__(self, name, array)
@@ -101,34 +101,44 @@ class TabularMDP:
 
         The counts default to the number of names, or else to the largest index plus one.
         The start defaults to the first state that offers an action.
+        A terminated outcome may lead to -1, for no state, and then stays in the state that it leaves.
         """
         state = checked_indices(states, "states", 2**31)
         n_outcomes = len(state)
         if n_outcomes == 0:
             raise ValueError("The model has no outcomes. Give at least one state an action.")
         action = checked_indices(actions, "actions", 2**31, n_outcomes)
+        ends = (
+            np.zeros(n_outcomes, np.bool_)
+            if terminated is None
+            else checked_column(terminated, "terminated", n_outcomes)
+        )
+        successor = checked_column(next_states, "next_states", n_outcomes)
+        if (nowhere := (successor == -1) & (ends == 1)).any():
+            successor = np.where(nowhere, state, successor)
         if n_states is None and state_names is not None:
             n_states = len(state_names)
         elif n_states is None:
-            n_states = int(max(state.max(), checked_indices(next_states, "next_states", 2**31, n_outcomes).max())) + 1
+            n_states = int(max(state.max(), checked_indices(successor, "next_states", 2**31).max())) + 1
         if n_actions is None:
             n_actions = int(action.max()) + 1 if action_names is None else len(action_names)
-        n_states, n_actions = checked_count(n_states, "n_states"), checked_count(n_actions, "n_actions")
+        n_states, n_actions = (
+            checked_number("n_states", n_states, int, 1),
+            checked_number("n_actions", n_actions, int, 1),
+        )
         check_model_size(n_states, n_actions, n_outcomes)
 
         pairs = checked_indices(state, "states", n_states) * n_actions + checked_indices(action, "actions", n_actions)
         order = slice(None) if (pairs[1:] >= pairs[:-1]).all() else np.argsort(pairs, kind="stable")
-        if terminated is None:
-            terminated = np.zeros(n_outcomes, dtype=np.bool_)
         names = checked_names(state_names, n_states, "state_names")
         return cls(
             n_states,
             n_actions,
             offsets=_offsets(np.bincount(pairs, minlength=n_states * n_actions)),
-            next_states=checked_column(next_states, "next_states", n_outcomes)[order],
+            next_states=successor[order],
             probabilities=checked_column(probabilities, "probabilities", n_outcomes)[order],
             rewards=checked_column(rewards, "rewards", n_outcomes)[order],
-            terminated=checked_column(terminated, "terminated", n_outcomes)[order],
+            terminated=ends[order],
             start=start_distribution(int(state.min()) if start is None else start, n_states, names),
             state_names=names,
             action_names=checked_names(action_names, n_actions, "action_names"),
@@ -148,27 +158,33 @@ class TabularMDP:
         transitions: Any,
         rewards: Any,
         *,
+        action_axis: int | None = None,
         terminal_states: Iterable[int | str | bool] = (),
         start: Start | None = None,
         state_names: Sequence[str] | None = None,
         action_names: Sequence[str] | None = None,
     ) -> TabularMDP:
-        """A model from probabilities `transitions[s, a, s']`, and `rewards[s, a]` or `rewards[s, a, s']`.
+        """A model from an array of probabilities and one of rewards.
 
-        A three-way table may also be a matrix with the row `s * n_actions + a`, dense or sparse, or a list with one
-        sparse matrix per action. A row of zeros is an action that is not offered.
-        `terminal_states` holds numbers, names or one flag per state; the rows of those states are ignored.
+        Args:
+            transitions: An array with three axes; a matrix with the row `s * n_actions + a`, dense or sparse; or a
+                list, tuple or array with one sparse matrix per action. A row of zeros is an action that is not offered.
+            rewards: `R[s, a]`; a reward for each transition, laid out like `transitions`; or `R[s]`, which is paid on
+                leaving s, and by a terminal state too. A reward of -inf marks an action that is not offered.
+            action_axis: 0 for `P[a, s, s']` or a matrix with the row `a * n_states + s`, 1 for `P[s, a, s']`, and 2
+                for `P[s, s', a]`. Three axes need it only if there are as many actions as states.
+            terminal_states: Numbers, names or one flag per state. The rows of these states are ignored.
         """
         from gym_tdmc.mdp_arrays import read_arrays
 
-        return read_arrays(transitions, rewards, terminal_states, start, state_names, action_names)
+        return read_arrays(transitions, rewards, action_axis, terminal_states, start, state_names, action_names)
 
     @classmethod
     def from_csv(cls, path: str | os.PathLike[str], start: Start | None = None) -> TabularMDP:
         """A model from a CSV with the columns state, action, next_state, probability, reward and maybe terminated.
 
         A state with no rows is terminal. `start` uses the file's labels, and defaults to the file's `start` column
-        or else to the first state.
+        or else to the first state. A file in any other format is refused.
         """
         from gym_tdmc.csv_reader import read_csv
 

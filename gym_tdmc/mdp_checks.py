@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,18 +22,6 @@ class PairError(ValueError):
     """A fault in one (state, action) pair, which a file reader can trace to its line."""
 
     pair: int
-
-
-def checked_count(value: Any, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
-
-
-def checked_probability(value: Any, name: str) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise ValueError(f"{name} must be a probability from 0 to 1, not {value!r}.")
-    return float(value)
 
 
 def check_model_size(n_states: int, n_actions: int, n_outcomes: int) -> None:

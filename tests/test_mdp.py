@@ -169,8 +169,8 @@ def test_forms_of_terminal_states(ends):
 
 
 def test_arrays_of_the_wrong_shape_say_which_shape_is_wanted():
-    with pytest.raises(ValueError, match=r"transpose\(1, 0, 2\)"):
-        TabularMDP.from_arrays(np.full((2, 4, 4), 0.25), np.zeros((4, 2)))
+    with pytest.raises(ValueError, match="two have an entry for each state"):
+        TabularMDP.from_arrays(np.full((2, 3, 4), 0.25), np.zeros((4, 2)))
     with pytest.raises(ValueError, match=r"shape \(4, 2\)"):
         TabularMDP.from_arrays(np.full((4, 2, 4), 0.25), np.zeros((2, 4)))
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.envs.tabular import TabularEnv, entry_point
 from gym_tdmc.grid import WALL, GridLayout
 from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.mdp_checks import check_model_size, checked_probability
+from gym_tdmc.mdp_checks import check_model_size
 
 MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 """The actions, clockwise and in CliffWalking's order."""
@@ -86,7 +87,7 @@ def gridworld(
         raise ValueError(f"rewards has the key {bad[0]!r}. Use single characters of the map, as in {{'G': 1.0}}.")
     if unknown := set("".join(lines)) - {".", "S", "G", "H", WALL, *rewards, *terminals}:
         raise ValueError(f"The map has {min(unknown)!r}. Use . for floor, or name it in `rewards` or `terminals`.")
-    slip = checked_probability(slip, "slip")
+    slip = checked_number("slip", slip, float, 0, 1)
     turns = {turn: chance for turn, chance in ((0, 1 - slip), (-1, slip / 2), (1, slip / 2)) if chance > 0}
     cells = np.array(list("".join(lines)))
     check_model_size(len(cells), len(MOVES), len(cells) * len(MOVES) * len(turns))

@@ -7,9 +7,10 @@ from importlib.resources import as_file, files
 
 import numpy as np
 
+from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.envs.tabular import TabularEnv, entry_point
 from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.mdp_checks import check_model_size, checked_count
+from gym_tdmc.mdp_checks import check_model_size
 
 REFERENCE_STATES = 10
 
@@ -26,10 +27,10 @@ def random_mdp(n_states: int = REFERENCE_STATES, mdp_seed: int | None = None) ->
     0.9, or else to one drawn state; action 1 goes to two drawn states with 0.8 and 0.2. Entering the last state pays
     1 by action 0 and 0.5 by action 1. Other transitions pay a fixed amount, drawn from up to a tenth of that.
     """
-    n_states = checked_count(n_states, "n_states", least=2)
+    n_states = checked_number("n_states", n_states, int, 2)
     if n_states == REFERENCE_STATES and mdp_seed is None:
         return _reference()
-    rng = np.random.default_rng(0 if mdp_seed is None else checked_count(mdp_seed, "mdp_seed", least=0))
+    rng = np.random.default_rng(0 if mdp_seed is None else checked_number("mdp_seed", mdp_seed, int, 0))
     last = n_states - 1
     check_model_size(n_states, 2, 4 * last)
     successors = rng.integers(n_states, size=(last, 2, 2))

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.envs.tabular import TabularEnv, entry_point
 from gym_tdmc.grid import GridLayout
 from gym_tdmc.mdp import Start, TabularMDP
-from gym_tdmc.mdp_checks import check_model_size, checked_count, checked_probability
+from gym_tdmc.mdp_checks import check_model_size
 
 LEFT, RIGHT = 0, 1
 """The two actions at the start of `maximization_bias`."""
@@ -21,7 +22,7 @@ def random_walk(n_states: int = 5, left_reward: float = 0.0, right_reward: float
 
     The ends, 0 and `n_states + 1`, are terminal and pay on entry. Example 7.1 is `random_walk(19, left_reward=-1)`.
     """
-    n_states = checked_count(n_states, "n_states")
+    n_states = checked_number("n_states", n_states, int, 1)
     check_model_size(n_states + 2, 1, 2 * n_states)
     states = np.repeat(np.arange(1, n_states + 1), 2)
     next_states = states + np.tile([-1, 1], n_states)
@@ -45,7 +46,10 @@ def maximization_bias(n_actions: int = 10, mean: float = -0.1, std: float = 1.0,
 
     The normal reward is `n_outcomes` equally likely quantiles, scaled so that `mean` and `std` hold exactly.
     """
-    n_actions, n_outcomes = checked_count(n_actions, "n_actions"), checked_count(n_outcomes, "n_outcomes", least=2)
+    n_actions, n_outcomes = (
+        checked_number("n_actions", n_actions, int, 1),
+        checked_number("n_outcomes", n_outcomes, int, 2),
+    )
     if not std >= 0:
         raise ValueError(f"std must be 0 or more, not {std!r}.")
     n_noisy = n_actions * n_outcomes
@@ -68,7 +72,7 @@ def gambler(goal: int = 100, p_heads: float = 0.4, start: Start | None = None) -
     Stakes run from 1 to `min(capital, goal - capital)`. A stake of 0 is never offered: it would tie with the best
     stake and never end. Unless `start` is given, every capital from 1 to `goal - 1` is an equally likely start.
     """
-    goal, p_heads = checked_count(goal, "goal", least=2), checked_probability(p_heads, "p_heads")
+    goal, p_heads = checked_number("goal", goal, int, 2), checked_number("p_heads", p_heads, float, 0, 1)
     check_model_size(goal + 1, goal // 2 + 1, goal**2 // 2)
     capital, stake = np.ogrid[: goal + 1, : goal // 2 + 1]
     offered = (stake >= 1) & (stake <= np.minimum(capital, goal - capital))
