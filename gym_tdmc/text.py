@@ -1,8 +1,10 @@
-"""Keeping users' names as plain text in spreadsheets, plots and TensorBoard."""
+"""Users' names as plain text in spreadsheets, plots and TensorBoard, and numbers without their unknown digits."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from decimal import Decimal
 
 
 def csv_text(name: str) -> str:
@@ -31,6 +33,23 @@ def markdown_text(name: str) -> str:
     """Text that TensorBoard's Markdown shows as it is, inside a table cell too."""
     # Character references work for every symbol, while backslash escapes cover only some.
     return re.sub(r"[^\w ]|_|^ ", lambda match: f"&#{ord(match[0])};", name)
+
+
+def known_decimals(error: float) -> int:
+    """The decimal places that a finite error leaves: it is at most half a unit of the last. Tens are place -1."""
+    return math.floor(-math.log10(2 * max(error, 1e-300)))
+
+
+def number_text(value: float, error: float, digits: int) -> str:
+    """A number to at most `digits` digits, less those that `error` leaves in doubt. It is "?" if none is left."""
+    if not error < math.inf:
+        return "?"
+    decimals = known_decimals(error)
+    rounded = round(float(value), decimals) + 0.0
+    if rounded == 0:
+        return "0" if decimals >= 0 else "?"
+    # Zeros before the point would pass for digits, so fewer digits bring in an exponent.
+    return f"{rounded:.{min(digits, Decimal(repr(rounded)).adjusted() + 1 + decimals)}g}"
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:

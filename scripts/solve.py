@@ -3,7 +3,9 @@
 import csv
 import io
 import itertools
+import math
 from collections.abc import Iterator
+from decimal import ROUND_CEILING, Context
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,11 @@ import numpy as np
 
 from gym_tdmc.making import make_env
 from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.text import aligned, csv_text
+from gym_tdmc.stack import time_limit
+from gym_tdmc.text import aligned, csv_text, number_text
 from tdmc_agents import ValueIteration
 from tdmc_agents.core.files import replacing
+from tdmc_agents.planning import start_values
 from tdmc_agents.planning.solver import METHODS, Solution, solve
 from tdmc_agents.presets import Preset, find_preset
 from tdmc_scripts.new_file import NewFile
@@ -22,6 +26,8 @@ from tdmc_scripts.options import Count, command, env_args_option
 
 MOST_CHANGES = 3
 """How many of a state's later changes of action the table shows."""
+MOST_WORK = 200_000_000
+"""How many outcomes times steps may be spent on finding the best return within a time limit, unasked."""
 
 
 def _stretches(solution: Solution, state: int) -> Iterator[tuple[int, int, int]]:
@@ -34,7 +40,7 @@ def _stretches(solution: Solution, state: int) -> Iterator[tuple[int, int, int]]
 
 
 def _row(mdp: TabularMDP, solution: Solution, state: int) -> list[str]:
-    cells = [mdp.state_label(state), f"{solution.values[state] + 0.0:.6g}"]
+    cells = [mdp.state_label(state), number_text(solution.values[state], solution.error_bound, 6)]
     if mdp.terminal[state]:
         return [*cells, "(terminal)", "", ""]
     chosen = int(solution.policy[state])
@@ -51,21 +57,23 @@ def _table(mdp: TabularMDP, solution: Solution, n_rows: int) -> str:
     return aligned(list(zip(*columns, strict=True)), right=[1])
 
 
+def _csv_number(value: float, error: float) -> float | str:
+    text = number_text(value, error, 14)
+    return "" if text == "?" else float(text)
+
+
 def _csv_rows(mdp: TabularMDP, solution: Solution) -> Iterator[list[Any]]:
     timed = solution.policy_by_step is not None
     yield ["state", "action", "value", "q_value", "optimal", "chosen", *["chosen_at_steps"] * timed]
     for state in range(mdp.n_states):
-        name, value, stretches = (
-            csv_text(mdp.state_label(state)),
-            solution.values[state],
-            [*_stretches(solution, state)],
-        )
+        name, stretches = csv_text(mdp.state_label(state)), [*_stretches(solution, state)]
+        value = _csv_number(solution.values[state], solution.error_bound)
         if mdp.terminal[state]:
             yield [name, "", value, "", "", "", *[""] * timed]
         for action in np.flatnonzero(mdp.available[state]).tolist():
             flags = int(solution.optimal_actions[state, action]), int(action == solution.policy[state])
             steps = ", ".join(f"{first} to {last}" for each, first, last in stretches if each == action)
-            q_value = solution.q_values[state, action]
+            q_value = _csv_number(solution.q_values[state, action], solution.error_bound)
             yield [name, csv_text(mdp.action_label(action)), value, q_value, *flags, *[steps] * timed]
 
 
@@ -74,6 +82,26 @@ def _write_csv(mdp: TabularMDP, solution: Solution, path: Path) -> None:
         text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")  # Excel needs the mark to read UTF-8
         csv.writer(text).writerows(_csv_rows(mdp, solution))
         text.detach()
+
+
+def _policy_return(mdp: TabularMDP, solution: Solution, gamma: float, steps: int) -> str:
+    """The policy's expected return within some steps. Each adds rounding, in proportion to the sizes of the terms."""
+    size = start_values(mdp.with_rewards(np.abs(mdp.rewards)), solution.policy, gamma, steps)
+    rounding = float(steps * (np.diff(mdp.offsets).max() + 3) * np.finfo(float).eps * size)
+    return number_text(float(start_values(mdp, solution.policy, gamma, steps)), rounding, 8)
+
+
+def _within_limit(mdp: TabularMDP, solution: Solution, gamma: float, limit: int) -> Iterator[str]:
+    """What the time limit, which the solution knows nothing of, does to the return."""
+    yield f"That ignores the time limit of {limit:,} steps. Within the limit:"
+    if solution.policy_by_step is None:
+        undiscounted = "" if gamma == 1 else f" ({_policy_return(mdp, solution, 1, limit)} undiscounted)"
+        yield f"  this policy returns {_policy_return(mdp, solution, gamma, limit)}{undiscounted}"
+    if limit * max(len(mdp.rewards), len(mdp.offsets), 2000) > MOST_WORK:
+        yield f"  --horizon {limit} finds the best policy"
+    else:
+        best = solve(mdp, gamma, horizon=limit, tol=1e300)
+        yield f"  the best policy returns {number_text(best.start_value, best.error_bound, 8)} (--horizon {limit})"
 
 
 @command
@@ -120,9 +148,12 @@ def main(
         if rows < mdp.n_states:
             click.echo(f"... and {mdp.n_states - rows:,} more states: raise --rows, or write them all with --csv")
         click.echo()
-    click.echo(f"Value from the start: {solution.start_value:.8g}")
+    click.echo(f"Value from the start: {number_text(solution.start_value, solution.error_bound, 8)}")
+    if (limit := time_limit(env)) < (horizon or math.inf):
+        click.echo("\n".join(_within_limit(mdp, solution, gamma, int(limit))))
+    bound = float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(solution.error_bound))
     click.echo(
-        f"Error bound: {solution.error_bound:.2g} ({solution.method.replace('_', ' ')}, "
+        f"Error bound: {bound:.2g} ({solution.method.replace('_', ' ')}, "
         f"{solution.iterations:,} iteration{'s' * (solution.iterations != 1)})"
     )
     if csv_path is not None:

@@ -32,13 +32,15 @@ def words(figure):
 def arrows(ax):
     """Each (row, column) that has an arrow, with the arrow's direction."""
     (quiver,) = ax.findobj(Quiver)
-    return {(y, x): (np.sign(v), np.sign(u)) for x, y, u, v in zip(quiver.X, quiver.Y, quiver.U, quiver.V, strict=True)}
+    places = zip(quiver.Y.round(), quiver.X.round(), strict=True)
+    return dict(zip(places, zip(np.sign(quiver.V), np.sign(quiver.U), strict=True), strict=True))
 
 
 def filled(env):
     """An agent whose value for each state is the state's number."""
     agent = QLearning(env)
     agent.q_table[:, -1], agent.visit_counts[:] = np.arange(agent.n_states), 1
+    agent.q_table[:, :-1] = -1
     return agent
 
 
@@ -150,11 +152,17 @@ def test_a_chart_has_every_state_or_groups_of_them():
     best = solve("Taxi-v4", 0.9)
     values, actions = plot_policy(best).axes
     assert values.lines[0].get_ydata() == pytest.approx(best.values)
-    assert actions.lines[0].get_ydata() == pytest.approx(best.policy)
+    alone = best.optimal_actions.sum(axis=1) == 1
+    assert actions.lines[0].get_ydata() == pytest.approx(np.where(alone, best.policy, np.nan), nan_ok=True)
     assert "drop off" in words(plot_policy(best, "Taxi-v4"))
 
     n = 1_000_000
-    large = dataclasses.replace(best, values=np.arange(n), q_values=np.zeros((n, 2)), policy=np.arange(n) % 4 // 3)
+    large = dataclasses.replace(
+        best,
+        values=np.arange(n),
+        q_values=np.zeros((n, 2)),
+        optimal_actions=np.eye(2, dtype=bool)[np.arange(n) % 4 // 3],
+    )
     values, actions, _ = plot_policy(large).axes
     assert values.lines[0].get_ydata() == pytest.approx(np.arange(0, n, 5000) + 2499.5)
     assert np.allclose(actions.images[0].get_array(), [[0.75], [0.25]])

@@ -25,27 +25,21 @@ def _draw_grouped_values(ax: Axes, values: NDArray[np.float64], firsts: NDArray[
     ax.set_title(f"Dot: mean of about {len(values) // GROUPS:,} states. Bar: their range.", loc="left", fontsize=9)
 
 
-def _draw_grouped_actions(ax: Axes, policy: NDArray[np.int64], n_actions: int, firsts: NDArray[np.int64]) -> None:
-    states = np.flatnonzero(policy >= 0)
-    counts = np.zeros((n_actions, GROUPS))
-    np.add.at(counts, (policy[states], np.searchsorted(firsts, states, "right") - 1), 1)
-    extent = (-0.5, len(policy) - 0.5, -0.5, n_actions - 0.5)
+def _draw_grouped_actions(ax: Axes, best: NDArray[np.bool_], firsts: NDArray[np.int64]) -> None:
+    n_states, n_actions = best.shape
+    counts = np.add.reduceat(best / np.maximum(best.sum(axis=1, keepdims=True), 1), firsts).T
+    extent = (-0.5, n_states - 0.5, -0.5, n_actions - 0.5)
     shares = counts / np.maximum(counts.sum(axis=0), 1)
     image = ax.imshow(
         shares, "Blues", vmin=0, vmax=1, aspect="auto", origin="lower", extent=extent, interpolation="none"
     )
-    ax.figure.colorbar(image, ax=ax, label="Share of the states")
+    ax.figure.colorbar(image, ax=ax, label="Share of the choices")
 
 
 def plot_chart(subject: Subject) -> Figure:
     """A dot for each state, or for each of 200 groups of neighbours if there are many."""
-    values, policy, n_states, n_actions = (
-        subject.values,
-        subject.policy,
-        subject.observations.size,
-        subject.actions.size,
-    )
-    n_panels = (values is not None) + (policy is not None)
+    values, best, n_states, n_actions = subject.values, subject.best, subject.observations.size, subject.actions.size
+    n_panels = (values is not None) + (best is not None)
     figure = Plot(figsize=(7, 1.4 + 1.8 * n_panels))
     axes = figure.subplots(n_panels, sharex=True, squeeze=False)[:, 0]
     grouped, firsts = n_states > MOST_DOTS, np.arange(GROUPS) * n_states // GROUPS
@@ -56,11 +50,24 @@ def plot_chart(subject: Subject) -> Figure:
         else:
             axes[0].plot(values, ".", markersize=size)
         axes[0].set(ylabel=subject.label, yscale="log" if subject.log and np.isfinite(values).any() else "linear")
-    if policy is not None:
+    if best is not None:
         if grouped:
-            _draw_grouped_actions(axes[-1], policy, n_actions, firsts)
+            _draw_grouped_actions(axes[-1], best, firsts)
         else:
-            axes[-1].plot(np.where(policy < 0, np.nan, policy), ".", markersize=size)
+            (dots,) = axes[-1].plot(np.where(best.sum(axis=1) == 1, best.argmax(axis=1), np.nan), ".", markersize=size)
+            ring = {
+                "color": dots.get_color(),
+                "markersize": 0.7 * size + 1,
+                "fillstyle": "none",
+                "markeredgewidth": 0.6,
+            }
+            axes[-1].plot(*np.nonzero(best & subject.some_tie[:, None]), "o", **ring)
+        notes = []
+        if subject.some_tie.any():
+            notes.append("Tied actions share a state." if grouped else "Rings: a tie.")
+        if subject.all_tie.any():
+            notes.append("States in which all actions tie are left out.")
+        axes[-1].set_title(" ".join(notes), loc="left", fontsize=9)
         axes[-1].set(ylabel="Greedy action", ylim=(-0.5, n_actions - 0.5))
         if n_actions <= 12:
             axes[-1].set_yticks(range(n_actions), [subject.action_label(action) for action in range(n_actions)])
@@ -70,5 +77,5 @@ def plot_chart(subject: Subject) -> Figure:
     if subject.mdp is not None and subject.mdp.state_names and n_states <= MOST_NAMES:
         axes[-1].set_xticks(range(n_states), map(plot_text, subject.mdp.state_names), rotation=45, ha="right")
     if values is not None and np.isnan(values).any():
-        figure.supxlabel("States that end an episode, or were never visited, are left out", fontsize=9)
+        figure.supxlabel(f"Left out: states that end an episode, and those {subject.blank_means}", fontsize=9)
     return figure

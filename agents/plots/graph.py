@@ -34,7 +34,9 @@ def draw_mdp(
     """The states clockwise on a circle, in places that depend only on their number. Returns the scale for a colour bar.
 
     Args:
-        policy: An action for each state, or -1 for none. Only these actions' arrows are drawn.
+        policy: An action for each state, or -1 for none. Only these actions' arrows are drawn. To show ties, give a
+            table by state and action: of values, such as `agent.q_table`, or of flags, such as
+            `solution.optimal_actions`. Tied actions are dashed, and left out where all the offered ones tie.
         values: A number for each state, which colours it.
         limits: The ends of the colour scale, to share it between panels.
         highlight: The numbers of states to ring, such as those whose action has changed.
@@ -42,16 +44,17 @@ def draw_mdp(
     """
     if mdp.n_states > MOST_STATES:
         raise ValueError(f"A graph can show {MOST_STATES} states, not {mdp.n_states:,}. Use plot_policy's own choice.")
-    actions, numbers = shown(mdp, policy, values)
+    chosen, numbers = shown(mdp, policy, values)
     scale = shading(numbers, limits)
     colours = None if values is None else scale.to_rgba(np.ma.masked_invalid(numbers))
-    centres, radius = draw_graph(ax, mdp, actions, colours, legend, fontsize)
+    centres, radius = draw_graph(ax, mdp, chosen, colours, legend, fontsize)
     turn = np.linspace(0, 2 * np.pi, 60)
     for x, y in centres[np.asarray(highlight, int)]:
         ax.plot(x + 1.35 * radius * np.cos(turn), y + 1.35 * radius * np.sin(turn), "-", color="#D55E00", linewidth=1.5)
-    if actions is not None and mdp.n_actions > len(ACTION_COLOURS):  # too many to tell by colour
-        for state in np.flatnonzero(actions >= 0):
-            label = f"action {plot_text(mdp.action_label(actions[state]))}"
+    if chosen is not None and mdp.n_actions > len(ACTION_COLOURS):  # too many to tell by colour
+        for state in np.flatnonzero(chosen.any(axis=1)):
+            names = [plot_text(mdp.action_label(action)) for action in np.flatnonzero(chosen[state])]
+            label = f"action {' or '.join(names)}" if len(names) <= 3 else f"{len(names)} actions tie"
             x, y = centres[state]
             ax.text(x, y + np.copysign(1.6 * radius, y), label, ha="center", va="center", fontsize=0.9 * fontsize)
     ax.set_aspect("equal")

@@ -28,11 +28,12 @@ def draw_grid(
 ) -> ScalarMappable:
     """A model's map, coloured by `values`, with an arrow for each state's action. Returns the scale for a colour bar.
 
+    `policy` is as for `draw_mdp`. Actions that tie get short arrows from the centre, and none if all of them tie.
     An action without a direction is a dot. A map of more than 40 cells a side has arrows on evenly spaced cells only.
     """
     if (grid := mdp.grid) is None:
         raise ValueError(f"{mdp} has no map. Give it a GridLayout as `grid`, or use plot_policy's own choice.")
-    actions, numbers = shown(mdp, policy, values)
+    chosen, numbers = shown(mdp, policy, values)
     scale, side = shading(numbers, limits), max(grid.rows, grid.columns)
     cells, ends = np.array(list("".join(grid.cells))), ends_of(mdp)
     colours = scale.to_rgba(np.ma.masked_invalid(numbers))
@@ -54,15 +55,18 @@ def draw_grid(
                 columns[state] - shift, rows[state] - shift, plot_text(cells[state]), style, ha="center", va="center"
             )
 
-    if actions is not None and mdp.n_actions > 1:
+    if chosen is not None and mdp.n_actions > 1:
         stride = math.ceil(side / MOST_ARROWS_A_SIDE)
-        states = np.flatnonzero((actions >= 0) & (rows % stride == stride // 2) & (columns % stride == stride // 2))
+        spaced = (rows % stride == stride // 2) & (columns % stride == stride // 2)
+        states, actions = np.nonzero(chosen & spaced[:, None])
+        tied = chosen.sum(axis=1)[states] > 1
         moves = np.array([move or (0, 0) for move in grid.moves], float)
-        down, right = (0.55 * stride * moves / np.maximum(np.hypot(*moves.T), 1)[:, None])[actions[states]].T
+        directions = moves / np.maximum(np.hypot(*moves.T), 1)[:, None]
+        down, right = np.where(tied, 0.4, 0.55) * stride * directions[actions].T
         if len(states):
             ax.quiver(
-                columns[states],
-                rows[states],
+                columns[states] + tied * right / 2,
+                rows[states] + tied * down / 2,
                 right,
                 down,
                 color=[ink_on(colour) for colour in colours[states]],

@@ -35,12 +35,20 @@ def _plot_model(subject: Subject, kind: str) -> Figure:
     width = 4.0 if tall >= 1 else 5.8
     figure = Plot(figsize=(width + 1.6, width * tall + 0.9))
     ax, limits = figure.subplots(), None if subject.values is None else subject.scale().norm
-    scale = (draw_grid if kind == "grid" else draw_mdp)(ax, mdp, subject.policy, subject.values, limits=limits)
-    notes = ["Arrows: the greedy action."] * (subject.policy is not None and mdp.n_actions > 1)
+    scale = (draw_grid if kind == "grid" else draw_mdp)(ax, mdp, subject.best, subject.values, limits=limits)
+    notes, ties = [], []
+    if subject.best is not None and mdp.n_actions > 1:
+        notes.append("Arrows: the greedy action.")
+    if subject.some_tie.any():
+        ties.append("Several arrows: a tie." if kind == "grid" else "Dashed: a tie.")
+    if subject.all_tie.any():
+        ties.append("No arrow: all actions tie.")
     if subject.values is not None:
         figure.colorbar(scale, ax=ax, label=subject.label, shrink=0.9, aspect=20 * min(tall, 1))
-        notes += ["Grey: never visited."] * bool(np.isnan(subject.values[~ends_of(mdp)]).any())
-    ax.set_title(f"{' '.join(notes)}\n{GRAPH_KEY if kind == 'graph' else ''}".strip(), fontsize=9)
+        if np.isnan(subject.values[~ends_of(mdp)]).any():
+            notes.append(f"Grey: {subject.blank_means}.")
+    lines = [" ".join(notes), " ".join(ties), GRAPH_KEY if kind == "graph" else ""]
+    ax.set_title("\n".join(filter(None, lines)), fontsize=9)
     return figure
 
 
@@ -64,7 +72,9 @@ def plot_policy(
     dims: Sequence[int] | None = None,
     at: Mapping[int, float] | None = None,
 ) -> Figure:
-    """The values and the greedy policy of an agent, of an SB3 model (which may have no values) or of a `Solution`.
+    """The values and the greedy policy of an agent, an SB3 model, a `Solution` or a table of action values.
+
+    Where several actions tie for best they are all shown, and where all the offered ones tie, none is.
 
     Args:
         env: An environment, its id or a `TabularMDP`. By default it is the agent's own.
@@ -91,4 +101,6 @@ def plot_visits(
     if subject.visits is None:
         raise TypeError(f"Only tabular agents count their visits, and a {type(agent).__name__} is not one")
     counts = np.where(subject.visits > 0, subject.visits, np.nan)
-    return _plot(dataclasses.replace(subject, values=counts, policy=None, label="Visits", log=True), kind, dims, at)
+    no_ties = np.zeros_like(subject.all_tie)
+    subject = dataclasses.replace(subject, values=counts, best=None, all_tie=no_ties, label="Visits", log=True)
+    return _plot(subject, kind, dims, at)

@@ -1,4 +1,4 @@
-"""Turning a number for each state into a colour."""
+"""What a picture shows of each state: a colour for its number, and its best actions."""
 
 from typing import Any
 
@@ -41,13 +41,30 @@ def ends_of(mdp: TabularMDP) -> NDArray[np.bool_]:
     return mdp.terminal | (ending & ~alive & (mdp.start == 0))
 
 
+def best_actions(table: NDArray[Any]) -> NDArray[np.bool_]:
+    """The actions that share the top of each row of values, but for rounding. Flags are taken as they are."""
+    if table.dtype == bool:
+        return table
+    known = np.where(np.isnan(table), -np.inf, table).astype(np.float64)
+    return np.isclose(known, known.max(axis=1, keepdims=True), rtol=1e-12, atol=0) & (known > -np.inf)
+
+
+def undecided(best: NDArray[np.bool_], offered: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """The states that offer a choice, and in which every offered action is among the best."""
+    return (best | ~offered).all(axis=1) & (offered.sum(axis=1) > 1)
+
+
 def shown(mdp: TabularMDP, policy: ArrayLike | None, values: ArrayLike | None) -> tuple[Any, NDArray[np.float64]]:
-    """A checked policy, or None, with -1 where nobody acts; and values with NaN there."""
-    ends = ends_of(mdp)
-    if policy is not None:
-        policy = per_state("policy", policy, mdp.n_states)
-        for state in np.flatnonzero(~np.isin(policy, np.arange(-1, mdp.n_actions)))[:1]:
-            raise ValueError(f"In state {state} the policy is {policy[state]}. Give 0 to {mdp.n_actions - 1}, or -1.")
-        policy = np.where(ends, -1, policy).astype(np.int64)
+    """A flag for each state and action to draw, or None without a policy; and values with NaN where nobody acts."""
+    ends, chosen = ends_of(mdp), None
+    if policy is not None and np.shape(policy) == mdp.available.shape:
+        table = np.asarray(policy)
+        chosen = best_actions(table if table.dtype == bool else np.where(mdp.available, table, -np.inf))
+        chosen = chosen & ~(ends | undecided(chosen, mdp.available))[:, None]
+    elif policy is not None:
+        actions = per_state("policy", policy, mdp.n_states)
+        for state in np.flatnonzero(~np.isin(actions, np.arange(-1, mdp.n_actions)))[:1]:
+            raise ValueError(f"In state {state} the policy is {actions[state]}. Give 0 to {mdp.n_actions - 1}, or -1.")
+        chosen = np.where(ends, -1, actions)[:, None] == np.arange(mdp.n_actions)
     values = np.nan if values is None else per_state("values", values, mdp.n_states)
-    return policy, np.where(ends, np.nan, values)
+    return chosen, np.where(ends, np.nan, values)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -17,11 +18,12 @@ from gym_tdmc.envs.rendering import ACTION_COLOURS
 from gym_tdmc.stack import layers
 from gym_tdmc.text import plot_text
 from gym_tdmc.wrappers import Discretize
-from tdmc_agents.plots.shading import BLANK, shading
-from tdmc_agents.plots.style import Plot
+from tdmc_agents.plots.shading import BLANK
+from tdmc_agents.plots.style import VALUE_COLOURS, Plot
 from tdmc_agents.plots.subject import Subject
 
 MOST_TICKS = 10
+STRIPES = 12
 DIMENSION_NAMES = {
     "AcrobotEnv": ("cos θ1", "sin θ1", "cos θ2", "sin θ2", "Velocity of θ1 (rad/s)", "Velocity of θ2 (rad/s)"),
     "BlackjackEnv": ("Player's sum", "Dealer's card (1 is an ace)", "Usable ace"),
@@ -86,8 +88,18 @@ def _usual_cells(subject: Subject, dims: Sequence[int], fixed: dict[int, int]) -
     return dict(sorted((fixed | dict(zip(free, map(int, cells), strict=True))).items()))
 
 
+def _action_plane(best: NDArray[np.bool_], all_tie: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Each cell's best action, -1 where all tie, or NaN. If some tie, cells are cut into stripes for them to share."""
+    counts = best.sum(axis=-1, keepdims=True)
+    n_stripes = STRIPES if counts.max() > 1 else 1
+    best_first = np.argsort(~best, axis=-1, kind="stable")
+    stripes = np.take_along_axis(best_first, np.arange(n_stripes) * counts // n_stripes, axis=-1)
+    return np.where(counts > 0, stripes, np.where(all_tie, -1, np.nan)[..., None]).reshape(len(best), -1)
+
+
 def _draw_plane(ax: Axes, plane: NDArray[Any], scale: Any, x: Dimension, y: Dimension) -> None:
-    ax.imshow(plane, scale.cmap, scale.norm, aspect="auto", interpolation="nearest", origin="lower")
+    extent = (-0.5, x.size - 0.5, -0.5, y.size - 0.5)
+    ax.imshow(plane, scale.cmap, scale.norm, aspect="auto", interpolation="nearest", origin="lower", extent=extent)
     x.mark(ax.xaxis)
     y.mark(ax.yaxis)
 
@@ -120,25 +132,34 @@ def plot_slice(subject: Subject, dims: Sequence[int] | None, at: Mapping[int, fl
             Dimension(y.name, 18, 4, None),
         )
 
-    panels: list[tuple[NDArray[Any], Any, str]] = []
+    panels: list[tuple[list[NDArray[Any]], Any, str]] = []
     n_actions, named = subject.actions.size, subject.actions.size <= len(ACTION_COLOURS)
     if subject.values is not None:
-        panels.append((subject.values, subject.scale(subject.values[np.array(planes)]), subject.label))
-    if subject.policy is not None:
-        colours = ListedColormap(ACTION_COLOURS[:n_actions]).with_extremes(bad=BLANK)
-        scale = ScalarMappable(Normalize(-0.5, n_actions - 0.5), colours) if named else shading([0, n_actions - 1])
-        panels.append((np.where(subject.policy < 0, np.nan, subject.policy), scale, "Greedy action"))
+        values = [subject.values[plane] for plane in planes]
+        panels.append((values, subject.scale(values), subject.label))
+    if subject.best is not None:
+        colours = ListedColormap(ACTION_COLOURS[:n_actions]) if named else matplotlib.colormaps[VALUE_COLOURS]
+        scale = ScalarMappable(Normalize(-0.5, n_actions - 0.5), colours.with_extremes(bad=BLANK, under="white"))
+        actions = [_action_plane(subject.best[plane], subject.all_tie[plane]) for plane in planes]
+        panels.append((actions, scale, "Greedy action"))
 
     figure = Plot(figsize=(0.6 + 4.4 * len(panels), 0.7 + 3.1 * len(planes)))
     columns = figure.subplots(len(planes), len(panels), squeeze=False).T
-    for column, (table, scale, label) in zip(columns, panels, strict=True):
-        for ax, plane, cells in zip(column, planes, slices, strict=True):
-            _draw_plane(ax, table[plane], scale, x, y)
+    for column, (images, scale, label) in zip(columns, panels, strict=True):
+        for ax, image, cells in zip(column, images, slices, strict=True):
+            _draw_plane(ax, image, scale, x, y)
             where = (dimensions[i].describe(cell) for i, cell in cells.items() if shape[i] > 1)
             ax.set_title("\n".join(where), fontsize=9)
         bar = figure.colorbar(scale, ax=column, label=label, aspect=20 * len(planes))
-    if subject.policy is not None and named:
+    if subject.best is not None and named:
         bar.set_ticks(range(n_actions), labels=[subject.action_label(action) for action in range(n_actions)])
-    if np.isnan(panels[0][0][np.array(planes)]).any():
-        figure.supxlabel("Grey: never visited", fontsize=9)
+    notes = []
+    if any(np.isnan(image).any() for image in panels[0][0]):
+        notes.append(f"Grey: {subject.blank_means}.")
+    if subject.some_tie[np.array(planes)].any():
+        notes.append("Stripes: a tie.")
+    if subject.all_tie[np.array(planes)].any():
+        notes.append("White: all actions tie.")
+    if notes:
+        figure.supxlabel(" ".join(notes), fontsize=9)
     return figure

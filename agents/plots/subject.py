@@ -1,4 +1,4 @@
-"""`Subject`: what there is to draw about an agent, an SB3 model or a solution, and about its task."""
+"""`Subject`: what there is to draw about an agent, an SB3 model, a solution or a table, and about its task."""
 
 from __future__ import annotations
 
@@ -14,13 +14,15 @@ from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.models import NoModelError
 from gym_tdmc.spaces import Indexer
 from gym_tdmc.stack import as_env, layers
-from gym_tdmc.text import plot_text
+from gym_tdmc.text import known_decimals, plot_text
 from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.attachment import indexers
+from tdmc_agents.core.control import ControlAgent
 from tdmc_agents.core.prediction import PredictionAgent, greedy_policy_of
 from tdmc_agents.evaluation import env_of
 from tdmc_agents.planning import Solution
-from tdmc_agents.plots.shading import ends_of, shading
+from tdmc_agents.plots.shading import best_actions, ends_of, shading, undecided
+from tdmc_agents.rules.value_iteration import ValueIteration
 
 ACTION_NAMES = {
     "AcrobotEnv": ("torque -1", "no torque", "torque +1"),
@@ -38,11 +40,19 @@ class Subject:
     mdp: TabularMDP | None
     values: NDArray[np.float64] | None
     """The number that colours each state, or NaN."""
-    policy: NDArray[np.int64] | None
-    """The action in each state, or -1."""
+    best: NDArray[np.bool_] | None
+    """The best actions of each state. There are none where nobody acts, or where all the offered ones tie."""
+    all_tie: NDArray[np.bool_]
+    """The states in which all the offered actions tie."""
     visits: NDArray[np.int64] | None
     label: str = "Estimated value"
     log: bool = False
+    blank_means: str = "never visited"
+
+    @property
+    def some_tie(self) -> NDArray[np.bool_]:
+        """The states in which some of the offered actions tie for best, but not all."""
+        return np.zeros_like(self.all_tie) if self.best is None else self.best.sum(axis=1) > 1
 
     @property
     def task(self) -> str:
@@ -75,16 +85,53 @@ def _numbered(n_states: int, n_actions: int) -> tuple[Indexer, Indexer]:
     return Indexer(gym.spaces.Discrete(n_states)), Indexer(gym.spaces.Discrete(n_actions))
 
 
+def _choices(source: Any, mdp: TabularMDP | None, spaces: tuple[Indexer, Indexer]) -> tuple[Any, Any]:
+    """Flags for the best actions of each state, or None for a random policy; and flags for the offered actions."""
+    if isinstance(source, Solution):
+        return source.optimal_actions, source.q_values > -np.inf
+    if isinstance(source, PredictionAgent) and (source.policy_table.max(axis=1) < 1).any():
+        return None, None
+    table = source if isinstance(source, np.ndarray) else getattr(source, "q_table", None)
+    if table is None:
+        best = greedy_policy_of(source, *spaces)[:, None] == np.arange(spaces[1].size)
+        return best, np.ones_like(best)
+    offered = source.action_masks if isinstance(source, ControlAgent) else table != -np.inf
+    if mdp is not None and isinstance(source, np.ndarray | ValueIteration):
+        offered = offered & mdp.available
+    if table.dtype == bool:
+        return table & offered, offered
+    table = np.where(offered, table, -np.inf)
+    if isinstance(source, ValueIteration):
+        return offered & (table >= table.max(axis=1, keepdims=True) - 2 * source.tol), offered
+    return best_actions(table), offered
+
+
+def _values(source: Any, best: Any) -> Any:
+    """Each state's value, if the source has them. A planner's keep only the digits that its error bound supports."""
+    if isinstance(source, np.ndarray):
+        return None if source.dtype == bool else np.where(best, source, -np.inf).max(axis=1)
+    if not isinstance(source, Solution | ValueIteration):
+        return getattr(source, "values", None)
+    error = source.error_bound if isinstance(source, Solution) else source.tol
+    if not error < np.inf:
+        return np.full(len(source.values), np.nan)
+    return np.round(source.values, known_decimals(error)) + 0.0
+
+
 def subject_of(source: Any, env: Any = None) -> Subject:
     """`env` is an environment, its id or a model. It defaults to the agent's own, if there is one."""
     if isinstance(source, Solution):
         own = _numbered(*source.q_values.shape)
+    elif isinstance(source, np.ndarray) and source.ndim == 2:
+        own = _numbered(*source.shape)
     elif isinstance(source, Agent):
         own = source._observations, source._actions
     elif hasattr(source, "predict"):
         own = indexers(source)
     else:
-        raise TypeError(f"Expected an agent, an SB3 model or the result of solve, not {source!r}")
+        raise TypeError(
+            f"Expected an agent, an SB3 model, the result of solve or a table of action values, not {source!r}"
+        )
     env = env_of(source) if env is None and getattr(source, "env", None) is not None else as_env(env)
     mdp: TabularMDP | None
     if isinstance(env, TabularMDP):
@@ -97,20 +144,22 @@ def subject_of(source: Any, env: Any = None) -> Subject:
             "Give the environment that it was made for."
         )
 
-    values, visits = getattr(source, "values", None), None
+    best, offered = _choices(source, mdp, spaces)
+    values, visits = _values(source, best), None
     blank = np.zeros(ours[0], bool) if mdp is None else ends_of(mdp)
     if isinstance(source, Agent):
         visits = source.visit_counts.sum(axis=1)
         # A planner has values for states that it never visited.
         blank = blank | ((visits == 0) & (values == source.initial_q))
-    policy = source.policy if isinstance(source, Solution) else greedy_policy_of(source, *spaces)
-    mixed = isinstance(source, PredictionAgent) and (source.policy_table.max(axis=1) < 1).any()
+    all_tie = np.zeros_like(blank) if best is None else undecided(best, offered) & ~blank
     return Subject(
         *spaces,
         env if isinstance(env, gym.Env) else None,
         mdp,
         None if values is None else np.where(blank, np.nan, values),
-        None if mixed else np.where(blank, -1, policy),
+        None if best is None else best & ~(blank | all_tie)[:, None],
+        all_tie,
         visits,
         "Optimal value" if isinstance(source, Solution) else Subject.label,
+        blank_means=Subject.blank_means if isinstance(source, Agent) else "not known",
     )

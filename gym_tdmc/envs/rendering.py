@@ -99,14 +99,14 @@ def ink_on(colour: Any) -> str:
 def draw_graph(
     axes: Any,
     mdp: TabularMDP,
-    policy: NDArray[np.int64] | None = None,
+    chosen: NDArray[np.bool_] | None = None,
     colours: NDArray[np.float64] | None = None,
     legend: bool = True,
     fontsize: float = 10,
 ) -> tuple[NDArray[Any], float]:
     """States clockwise on a circle, with an arrow per successor: its colour is the action, its width the probability.
 
-    With a policy, only the arrows of each state's action are drawn, and none where that is -1.
+    `chosen` has a flag for each state and action. Only those actions are drawn, dashed where a state has several.
     Returns the centres of the states, and their radius.
     """
     from matplotlib.lines import Line2D
@@ -131,8 +131,8 @@ def draw_graph(
     states, actions = np.divmod(mdp.outcome_pairs(), mdp.n_actions)
     chances = np.zeros((mdp.n_states, mdp.n_actions, mdp.n_states))
     np.add.at(chances, (states, actions, mdp.next_states), mdp.probabilities)
-    if policy is not None:
-        chances[policy[:, None] != np.arange(mdp.n_actions)] = 0
+    if chosen is not None:
+        chances[~chosen] = 0
     if not by_action:
         chances = chances.max(axis=1, keepdims=True)
     for state, action, successor in np.argwhere(chances):
@@ -150,6 +150,8 @@ def draw_graph(
                 tail, head, shrinkA=0, shrinkB=0, arrowstyle="-|>", mutation_scale=size, connectionstyle=curve
             )
         arrow.set(color=ACTION_COLOURS[action], linewidth=0.4 + 1.6 * chance, alpha=min(0.4 + chance, 1))
+        if chosen is not None and chosen[state].sum() > 1:
+            arrow.set_linestyle((0, (3, 2)))
         axes.add_artist(arrow).set_in_layout(False)
     if legend:
         keys = [Line2D([], [], color=colour) for colour in ACTION_COLOURS[: mdp.n_actions]]
