@@ -13,7 +13,7 @@ _WHOLE = re.compile(r"\s*([-+]?\d{1,18})(?:[.,]00?)?\s*")
 
 
 def whole_number(cell: str) -> int | None:
-    match = _WHOLE.fullmatch(cell)
+    match = _WHOLE.fullmatch(cell.replace("\N{MINUS SIGN}", "-"))
     return int(match[1]) if match else None
 
 
@@ -34,7 +34,7 @@ def number_labels(cells: Sequence[str]) -> tuple[list[int], tuple[str, ...] | No
 
 def find_lookalikes(cells: Collection[str]) -> tuple[str, str] | None:
     """Two names that may be one, typed in two ways. A name that any cell marks with an apostrophe is meant as it is."""
-    if all(map(_WHOLE.fullmatch, cells)):
+    if all(whole_number(cell) is not None for cell in cells):
         return None
     exact = {from_csv_text(cell) for cell in cells if cell.lstrip().startswith("'")}
     by_form: dict[int | str, str] = {}

@@ -8,7 +8,6 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -24,6 +23,7 @@ from gym_tdmc.mdp_checks import (
 )
 
 if TYPE_CHECKING:
+    from gym_tdmc.making import EnvSource
     from gym_tdmc.mdp_toy_text import Transitions
 
 __all__ = ["GridLayout", "Start", "TabularMDP", "start_distribution", "state_index"]
@@ -191,7 +191,7 @@ class TabularMDP:
         return read_csv(path, start)
 
     @classmethod
-    def from_env(cls, env: gym.Env[Any, Any] | str) -> TabularMDP:
+    def from_env(cls, env: EnvSource) -> TabularMDP:
         """The model of an environment as it is now, seen through its wrappers."""
         from gym_tdmc.models import model_of
 

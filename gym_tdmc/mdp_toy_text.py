@@ -14,7 +14,7 @@ Outcome: TypeAlias = tuple[float, int, float, bool]
 Transitions: TypeAlias = dict[int, dict[int, list[Outcome]]]
 
 
-def read_P(P: Transitions, start: Start | None, n_actions: int | None) -> TabularMDP:
+def read_P(P: Transitions, start: Start | None, n_actions: int | None, n_states: int | None = None) -> TabularMDP:
     try:
         rows = list(_values(P))
         actions = np.fromiter(chain.from_iterable(map(_keys, rows)), np.float64)
@@ -38,7 +38,7 @@ def read_P(P: Transitions, start: Start | None, n_actions: int | None) -> Tabula
         probabilities,
         rewards,
         terminated,
-        n_states=len(rows),
+        n_states=len(rows) if n_states is None else n_states,
         n_actions=int(actions.max(initial=0)) + 1 if n_actions is None else n_actions,
         start=start,
     )

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gym_tdmc.envs.tabular import TabularEnv
 from gym_tdmc.grid import GridLayout
 from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.own_table import read_own_table
 from gym_tdmc.stack import Env, as_env, class_name, layers, replaced_method
 from gym_tdmc.wrappers import RewardDevaluation, StartIn
 
@@ -29,6 +30,10 @@ SEEN_THROUGH = (
     "stable_baselines3.common.monitor.Monitor",
     "gym_tdmc.wrappers.devaluation.RewardDevaluation",
     "gym_tdmc.wrappers.start.StartIn",
+)
+UNKNOWN_START = (
+    "Only the environment's reset knows how likely each start is. "
+    "Give the environment an attribute initial_state_distrib, with a probability for each state."
 )
 
 _models: weakref.WeakKeyDictionary[Env, tuple[Any, Any, TabularMDP]] = weakref.WeakKeyDictionary()
@@ -56,14 +61,9 @@ def _layout(base: Any) -> dict[str, Any]:
 
 
 def base_model(base: Any) -> TabularMDP:
-    """The model of an environment without wrappers. It is the same object until the environment's table changes."""
+    """The model of one of the `TABLES`, without wrappers. It is the same object until the table changes."""
     if isinstance(base, TabularEnv):
         return base.mdp
-    if not hasattr(base, "P") or not hasattr(base, "initial_state_distrib"):
-        raise NoModelError(
-            f"{base} has no model to plan on: it has no table of transitions (`P`, with `initial_state_distrib`). "
-            "Use an agent that learns from experience, such as QLearning."
-        )
     if getattr(base, "fickle_passenger", False):
         raise NoModelError("Taxi with fickle_passenger=True does not follow its table of transitions")
     known = _models.get(base)
@@ -78,12 +78,25 @@ def base_model(base: Any) -> TabularMDP:
     return known[2]
 
 
+def _own_model(base: Any) -> tuple[TabularMDP, bool]:
+    try:
+        return read_own_table(base)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise NoModelError(
+            f"The P of {base} cannot be taken for its model: {str(error).rstrip('.')}. Correct that or, to plan on the "
+            "table as it is, make the model yourself with TabularMDP.from_P or TabularMDP.from_arrays."
+        ) from error
+
+
+def _known_class(layer: Any) -> type | None:
+    """The nearest of the layer's classes whose behaviour is known, if it has one."""
+    classes = (cls for cls in type(layer).__mro__ if f"{cls.__module__}.{cls.__name__}" in TABLES + SEEN_THROUGH)
+    return next(classes, None)
+
+
 def _foreign(layer: Any) -> str | None:
     """Why a layer may depart from the table of transitions, if it may."""
-    known = next(
-        (cls for cls in type(layer).__mro__ if f"{cls.__module__}.{cls.__name__}" in TABLES + SEEN_THROUGH), None
-    )
-    name = type(layer).__name__
+    known, name = _known_class(layer), type(layer).__name__
     if known is type(layer):
         return f"{name}.{method} has been replaced" if (method := replaced_method(layer)) else None
     parent = known or (gym.Wrapper if isinstance(layer, gym.Wrapper) else type(layer))
@@ -98,22 +111,38 @@ def outcomes_of(wrapper: RewardDevaluation, mdp: TabularMDP) -> NDArray[np.bool_
     return mdp.terminated if wrapper.outcome_states is None else wrapper.outcome_states[mdp.next_states]
 
 
-def model_of(env: Env | str) -> TabularMDP:
+def model_of(env: Any) -> TabularMDP:
     """The model that stepping the environment follows, its time limit aside."""
+    mdp, start_known = read_model(env)
+    if not start_known:
+        raise NoModelError(UNKNOWN_START)
+    return mdp
+
+
+def read_model(env: Any) -> tuple[TabularMDP, bool]:
+    """The model, and whether its start is known. Values and policies can be found without that."""
     env = as_env(env)
     if not isinstance(env, gym.Env):
         raise NoModelError(f"A model is read from one Gymnasium environment, not from {env!r}")
     *wrappers, base = stack = layers(env)
-    mdp = base_model(base)
-    for reason in filter(None, map(_foreign, stack)):
-        raise NoModelError(f"The model of {env} is unknown: {reason}. To plan without it, use the environment inside.")
+    if not isinstance(base, TabularEnv) and not hasattr(base, "P"):
+        raise NoModelError(
+            f"{base} has no model to plan on: it has no table of transitions, `P`. "
+            "Use an agent that learns from experience, such as QLearning."
+        )
+    for layer in reversed(stack):
+        if reason := _foreign(layer):
+            plain = "TabularMDP.from_P(env.unwrapped.P, env.unwrapped.initial_state_distrib)"
+            advice = f"plan on {plain}" if layer is base else "plan on the environment inside it, such as env.unwrapped"
+            raise NoModelError(f"The model of {env} is unknown: {reason}. To leave that out, {advice}.")
+    mdp, start_known = (base_model(base), True) if _known_class(base) else _own_model(base)
     for wrapper in reversed(wrappers):
         if isinstance(wrapper, RewardDevaluation):
             mdp = mdp.with_rewards(np.where(outcomes_of(wrapper, mdp), wrapper.worth(mdp.rewards), mdp.rewards))
         elif isinstance(wrapper, StartIn):
             turns = np.bincount(wrapper.states, minlength=mdp.n_states)
             mdp = dataclasses.replace(mdp, start=turns / turns.sum())
-    return mdp
+    return mdp, start_known
 
 
 _taxi_masks: dict[Any, NDArray[np.bool_]] = {}

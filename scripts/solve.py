@@ -14,6 +14,7 @@ import numpy as np
 
 from gym_tdmc.making import make_env
 from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.models import UNKNOWN_START, read_model
 from gym_tdmc.stack import time_limit
 from gym_tdmc.text import aligned, csv_text, number_text
 from tdmc_agents import ValueIteration
@@ -135,7 +136,7 @@ def main(
     tdmc solve FrozenLake-v1 --gamma 1 --horizon 100 --picture lake.png
     """
     env = make_env(env_or_csv, **env_args)
-    mdp = TabularMDP.from_env(env)
+    mdp, start_known = read_model(env)
     if gamma is None:
         preset = find_preset(ValueIteration, env_or_csv) or Preset()
         gamma = preset.settings.get("gamma", ValueIteration.keywords["gamma"].default)
@@ -148,9 +149,15 @@ def main(
         if rows < mdp.n_states:
             click.echo(f"... and {mdp.n_states - rows:,} more states: raise --rows, or write them all with --csv")
         click.echo()
-    click.echo(f"Value from the start: {number_text(solution.start_value, solution.error_bound, 8)}")
-    if (limit := time_limit(env)) < (horizon or math.inf):
-        click.echo("\n".join(_within_limit(mdp, solution, gamma, int(limit))))
+    limited = (limit := time_limit(env)) < (horizon or math.inf)
+    if start_known:
+        click.echo(f"Value from the start: {number_text(solution.start_value, solution.error_bound, 8)}")
+        if limited:
+            click.echo("\n".join(_within_limit(mdp, solution, gamma, int(limit))))
+    else:
+        click.echo(f"The value from the start is unknown. {UNKNOWN_START}")
+        if limited:
+            click.echo(f"The values ignore the time limit of {limit:,} steps, which --horizon {limit} counts.")
     bound = float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(solution.error_bound))
     click.echo(
         f"Error bound: {bound:.2g} ({solution.method.replace('_', ' ')}, "

@@ -136,7 +136,7 @@ def test_arrays_that_do_not_fit_are_explained(arguments, message):
 
 
 def read(folder, text, name="model.csv"):
-    (folder / name).write_text(text)
+    (folder / name).write_text(text, encoding="utf-8")
     return TabularMDP.from_csv(folder / name)
 
 
@@ -148,6 +148,7 @@ def test_a_terminated_outcome_may_lead_to_minus_one(folder):
     assert values(TabularMDP.from_outcomes([0, 1], [0, 0], [1, -1], [1, 1], [0, 4], [False, True])) == [3.6, 4]
     assert values(read(folder, HEADER + "0,0,1,1,0,0\n1,0,-1,1,4,1\n")) == [3.6, 4]
     assert values(read(folder, HEADER + "a,go,b,1,0,0\nb,go,-1,1,4,1\n")) == [3.6, 4]
+    assert values(read(folder, HEADER + "0,0,1,1,0,0\n1,0,\N{MINUS SIGN}1,1,4,1\n")) == [3.6, 4]
     with pytest.raises(ValueError, match="leads to -1"):
         TabularMDP.from_P({0: {0: [(1.0, -1, 4.0, False)]}})
 

@@ -38,6 +38,14 @@ def test_a_policy_that_never_ends_pays_for_each_step_of_the_horizon():
     assert start_values("CliffWalking-v1", always_up, 1, horizon=1e12) == -1e12
 
 
+def test_the_advice_for_endless_rewards_works():
+    loop = TabularMDP.from_arrays([[[1]]], [[1]])
+    with pytest.raises(ValueError, match=r"gamma below 1.*solve, policy_values and start_values take horizon="):
+        solve(loop, 1)
+    assert solve(loop, 0.5).start_value == pytest.approx(2)
+    assert solve(loop, 1, horizon=20).start_value == policy_values(loop, [0], 1, horizon=20)[0] == 20
+
+
 def test_a_policy_that_is_sure_to_arrive_may_not_arrive_in_time():
     env = gym.make("FrozenLake8x8-v1")
     policy = solve(env, 1).policy

@@ -1,24 +1,29 @@
 """Checks of what callers pass to the planners."""
 
-from typing import Any
-
-import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.making import EnvSource
 from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.models import UNKNOWN_START, NoModelError, read_model
 
 
-def as_mdp(model: TabularMDP | gym.Env[Any, Any] | str) -> TabularMDP:
-    if isinstance(model, TabularMDP):
-        return model
-    if isinstance(model, gym.Env | str):
-        return TabularMDP.from_env(model)
-    raise TypeError(
-        f"Planning needs a TabularMDP, an environment or an environment's id, not a {type(model).__name__}. "
-        "TabularMDP.from_arrays and TabularMDP.from_csv build a model from your own data."
-    )
+def as_mdp(model: EnvSource) -> TabularMDP:
+    mdp, start_known = as_transitions(model)
+    if not start_known:
+        raise NoModelError(UNKNOWN_START)
+    return mdp
+
+
+def as_transitions(model: EnvSource) -> tuple[TabularMDP, bool]:
+    """The model, for a caller that can do without its start, and whether that is known."""
+    if isinstance(model, dict | list | tuple | np.ndarray):
+        raise TypeError(
+            f"Planning needs a model or an environment, not a {type(model).__name__}. "
+            "TabularMDP.from_P and TabularMDP.from_arrays make a model from your own tables."
+        )
+    return (model, True) if isinstance(model, TabularMDP) else read_model(model)
 
 
 def checked_horizon(horizon: int | None) -> int | None:

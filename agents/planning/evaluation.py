@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.making import EnvSource
 from gym_tdmc.mdp import TabularMDP
-from tdmc_agents.planning.arguments import as_actions, as_mdp, as_probabilities, checked_horizon
+from tdmc_agents.planning.arguments import as_actions, as_mdp, as_probabilities, as_transitions, checked_horizon
 from tdmc_agents.planning.chains import chances, totals
 from tdmc_agents.planning.choices import Choices, without_noise
 from tdmc_agents.planning.graphs import reached_from
@@ -21,9 +20,7 @@ from tdmc_agents.planning.sweeps import Floats, Integers
 STACK = 20_000
 
 
-def policy_values(
-    model: TabularMDP | gym.Env[Any, Any] | str, policy: ArrayLike, gamma: float, horizon: int | None = None
-) -> Floats:
+def policy_values(model: EnvSource, policy: ArrayLike, gamma: float, horizon: int | None = None) -> Floats:
     """The expected return from each state under actions (n_states,) or probabilities (n_states, n_actions).
 
     With a `horizon`, only that many steps count. With gamma 1 and none, a loop that pays nothing adds nothing, one
@@ -32,7 +29,8 @@ def policy_values(
     """
     from scipy.sparse import csr_array
 
-    gamma, horizon, mdp = checked_number("gamma", gamma, float, 0, 1), checked_horizon(horizon), as_mdp(model)
+    gamma, horizon = checked_number("gamma", gamma, float, 0, 1), checked_horizon(horizon)
+    mdp, _ = as_transitions(model)
     choices, states = Choices.of(mdp, gamma), np.arange(mdp.n_states)
     if np.ndim(policy) < 2:
         return totals(choices.take(acting_pairs(mdp)[states, as_actions(mdp, policy)]), horizon)
@@ -43,9 +41,7 @@ def policy_values(
     return totals(Choices(mix @ choices.moves, rewards, mix @ choices.ending, states, states), horizon)
 
 
-def start_values(
-    model: TabularMDP | gym.Env[Any, Any] | str, policies: ArrayLike, gamma: float, horizon: int | None = None
-) -> Floats:
+def start_values(model: EnvSource, policies: ArrayLike, gamma: float, horizon: int | None = None) -> Floats:
     """The expected return from the model's start, for each of an array (..., n_states) of deterministic policies.
 
     With a `horizon`, only that many steps count.
@@ -55,7 +51,7 @@ def start_values(
 
 
 def reach_probabilities(
-    model: TabularMDP | gym.Env[Any, Any] | str, policies: ArrayLike, outcomes: ArrayLike, horizon: int | None = None
+    model: EnvSource, policies: ArrayLike, outcomes: ArrayLike, horizon: int | None = None
 ) -> Floats:
     """For each of an array (..., n_states) of policies, the chance that an episode takes a marked transition.
 

@@ -2,14 +2,12 @@
 
 import warnings
 from dataclasses import dataclass, field
-from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from gym_tdmc.compiler.fields import checked_number
-from gym_tdmc.mdp import TabularMDP
-from tdmc_agents.planning.arguments import as_mdp, checked_horizon
+from gym_tdmc.making import EnvSource
+from tdmc_agents.planning.arguments import as_transitions, checked_horizon
 from tdmc_agents.planning.bellman import Bellman
 from tdmc_agents.planning.discounted import solve_discounted
 from tdmc_agents.planning.horizon import solve_horizon
@@ -36,7 +34,7 @@ class Solution:
     optimal_actions: Flags = field(repr=False)
     """Shape (n_states, n_actions): the offered actions that `error_bound` cannot tell from the best."""
     start_value: float
-    """The expectation of `values` over the model's start states."""
+    """The expectation of `values` over the start states, or nan if only an environment's `reset` knows them."""
     converged: bool
     """Whether `error_bound` is within the tolerance."""
     error_bound: float
@@ -49,7 +47,7 @@ class Solution:
 
 
 def solve(
-    model: TabularMDP | gym.Env[Any, Any] | str,
+    model: EnvSource,
     gamma: float,
     *,
     tol: float = 1e-8,
@@ -57,7 +55,7 @@ def solve(
     horizon: int | None = None,
     max_iterations: int = 100_000,
 ) -> Solution:
-    """Find the optimal values and policy of a model, of an environment that has one, or of such an environment's id.
+    """Find the optimal values and policy of a model, a CSV file, or an environment that has a model, or its id.
 
     Args:
         gamma: The discount, from 0 to 1. At 1, values that are unbounded raise a ValueError.
@@ -73,7 +71,7 @@ def solve(
         raise ValueError(f"tol must be a positive number, such as 1e-8, not {tol!r}.")
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}.")
-    mdp, tol = as_mdp(model), float(tol)
+    (mdp, start_known), tol = as_transitions(model), float(tol)
 
     bellman, policy_by_step = Bellman(mdp, gamma), None
     if horizon is not None:
@@ -88,13 +86,14 @@ def solve(
 
     converged = bool(bound <= tol)
     if not converged:
-        cause = (
-            f"It stopped at max_iterations={max_iterations}: raise that, or try another method."
-            if horizon is None and iterations >= max_iterations
-            else "Rounding allows no more with values this large or episodes this long: raise tol, or lower gamma."
-        )
+        if horizon is None and iterations >= max_iterations:
+            cause = f"It stopped at max_iterations={max_iterations}: raise that, or try another method."
+        elif bound == np.inf:
+            cause = "A policy near the best can go on too long for float64 to add up: use a gamma below 1."
+        else:
+            cause = "Rounding allows no more with values this large or episodes this long: raise tol, or lower gamma."
         message = f"solve could bound the error of the values only by {bound:.3g}, not by tol={tol:g}. {cause}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     # einsum, as a dot product would wake BLAS's threads.
-    start_value = float(np.einsum("s,s", mdp.normalized_start, greedy.values))
+    start_value = float(np.einsum("s,s", mdp.normalized_start, greedy.values)) if start_known else np.nan
     return Solution(*greedy, start_value, converged, float(bound), method, iterations, policy_by_step)

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from gym_tdmc.compiler.fields import Table
-from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.models import read_model
 from tdmc_agents.core.agent import Tables
 from tdmc_agents.core.control import ControlAgent
 from tdmc_agents.core.settings import Setting
@@ -33,7 +33,7 @@ class ValueIteration(ControlAgent, name="value-iteration"):
         return super().learn(total_timesteps, *args, **kwargs)
 
     def knowledge(self, env: Any) -> dict[str, Any]:
-        mdp = TabularMDP.from_env(first_copy(env))
+        mdp, _ = read_model(first_copy(env))
         solution = solve(mdp, self.gamma, tol=self.tol)
         # An action that a state does not offer acts as the first that it does.
         first_offered = np.take_along_axis(solution.q_values, mdp.available.argmax(axis=1)[:, None], axis=1)
