@@ -53,7 +53,7 @@ def draw_mdp(
         ax.plot(x + 1.35 * radius * np.cos(turn), y + 1.35 * radius * np.sin(turn), "-", color="#D55E00", linewidth=1.5)
     if chosen is not None and mdp.n_actions > len(ACTION_COLOURS):  # too many to tell by colour
         for state in np.flatnonzero(chosen.any(axis=1)):
-            names = [plot_text(mdp.action_label(action)) for action in np.flatnonzero(chosen[state])]
+            names = [plot_text(mdp.action_label(action)) for action in np.flatnonzero(chosen[state]).tolist()]
             label = f"action {' or '.join(names)}" if len(names) <= 3 else f"{len(names)} actions tie"
             x, y = centres[state]
             ax.text(x, y + np.copysign(1.6 * radius, y), label, ha="center", va="center", fontsize=0.9 * fontsize)
