@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from gym_tdmc.arguments import checked_env_arguments
 from gym_tdmc.envs.tabular import TabularEnv
 from gym_tdmc.interface import check_interface
 from gym_tdmc.mdp import TabularMDP
@@ -46,6 +47,7 @@ def make_env(source: EnvSource, /, **arguments: Any) -> Any:
     `bins`, `low`, `high` and `edges` go to `Discretize`, and the other arguments to whatever makes the environment.
     """
     grid = {key: arguments.pop(key) for key in GRID_ARGUMENTS if key in arguments}
+    arguments = checked_env_arguments(None if is_csv(source) else source, arguments)
     env: Any
     if isinstance(source, TabularMDP) or is_csv(source):
         env = _table_env(source, arguments)

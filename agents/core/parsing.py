@@ -1,29 +1,61 @@
 """Values as people type them, on a command line or in a TOML file."""
 
 import ast
+import re
 from typing import Any
 
 from tdmc_agents.core.encoding import KINDS
 from tdmc_agents.core.settings import one_of
 
+WORDS = {"true": True, "false": False, "none": None}
+NUMBER = re.compile(r"[+-]?(inf|((0|[1-9]\d*|[1-9]\d{0,2}(_\d{3})+)(\.\d*)?|\.\d+)(e[+-]?\d+)?)", re.I | re.ASCII)
+"""Decimal numbers only. Python reads more as numbers, such as 0x4, 1_0, 000 and 2j, which people mean as names."""
 
-def _evaluated(node: ast.expr) -> Any:
+
+def _word(text: str) -> Any:
+    if not NUMBER.fullmatch(text):
+        return WORDS.get(text.lower(), text)
+    if text.lstrip("+-").replace("_", "").isdigit():
+        return int(text)
+    number = float(text)
+    is_count = "e" in text.lower() and number.is_integer() and 1 <= abs(number) < 2**53
+    return int(number) if is_count else number
+
+
+def _by_name(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    names = [name for name, _ in pairs]
+    for name in names:
+        if names.count(name) > 1:
+            raise ValueError(f"{name} is given more than once")
+    return dict(pairs)
+
+
+def _evaluated(node: ast.expr, source: str) -> Any:
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
         kind = KINDS[one_of("A schedule or an exploration", node.func.id, KINDS)]
-        return kind(*map(_evaluated, node.args), **{k.arg: _evaluated(k.value) for k in node.keywords if k.arg})
+        keywords = _by_name([(keyword.arg or "**", _evaluated(keyword.value, source)) for keyword in node.keywords])
+        return kind(*(_evaluated(item, source) for item in node.args), **keywords)
     if isinstance(node, ast.List | ast.Tuple):
-        return [_evaluated(item) for item in node.elts]
-    if isinstance(node, ast.Dict):
-        return {_evaluated(key): _evaluated(item) for key, item in zip(node.keys, node.values, strict=True) if key}
-    if isinstance(node, ast.Name):
-        return {"true": True, "false": False, "none": None}.get(node.id.lower(), node.id)
-    return ast.literal_eval(node)
+        return [_evaluated(item, source) for item in node.elts]
+    if isinstance(node, ast.Dict) and all(node.keys):
+        pairs = zip(node.keys, node.values, strict=True)
+        return _by_name([(_evaluated(key, source), _evaluated(item, source)) for key, item in pairs if key])
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        return node.value
+    return _word(ast.get_source_segment(source, node) or "")
 
 
 def parse(text: str) -> Any:
-    """A value as people type it: 0.1, true, first, [3, 1, 9, 9] or Softmax(Linear(1, 5)). Anything else is text."""
+    """A value as people type it: 0.1, true, first, [3, 1, 9, 9] or Softmax(Linear(1, 5)). Anything else is text.
+
+    A whole number with an exponent, such as 1e3, is an int. Whatever is in quotes is text.
+    """
+    source = text.strip()
+    if not re.search(r"""[,(\[{'"]""", source):
+        return _word(source)
     try:
-        node = ast.parse(text.strip(), mode="eval").body
-    except SyntaxError:
-        return text
-    return text if isinstance(node, ast.BinOp | ast.Attribute) else _evaluated(node)
+        # Inside brackets, a # makes a syntax error, and so cannot hide the rest of the text as a comment.
+        ast.parse(f"[{source}]", mode="eval")
+        return _evaluated(ast.parse(source, mode="eval").body, source)
+    except (SyntaxError, RecursionError, MemoryError):  # the last two are how Python refuses deep nesting
+        return source
