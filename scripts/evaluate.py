@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -12,16 +11,16 @@ import click
 import gymnasium as gym
 
 from gym_tdmc.making import make_env
-from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.recipes import from_recipe
 from gym_tdmc.stack import Env, layers
 from gym_tdmc.wrappers import Discretize
-from tdmc_agents import Agent, PredictionAgent, algorithm, evaluate
+from tdmc_agents import Agent, PredictionAgent, algorithm
 from tdmc_agents.evaluation import actor
-from tdmc_agents.planning import solve, start_values
+from tdmc_scripts.gif import check_drawable, record_gif
 from tdmc_scripts.new_file import NewFile
-from tdmc_scripts.options import Count, command, env_args_option
+from tdmc_scripts.options import Count, check_episodes, command, env_args_option
 from tdmc_scripts.record import AGENT, SETTINGS, Record, require_trust, trust_option
+from tdmc_scripts.report import report
 
 
 def load_agent(path: Path, trust: bool, env: Env | None = None, **settings: Any) -> Any:
@@ -45,44 +44,53 @@ def is_continuous(env: Env) -> bool:
     return isinstance(env.observation_space, gym.spaces.Box) and env.observation_space.dtype.kind == "f"
 
 
+def _from_recipe(recipe: dict[str, Any]) -> tuple[Callable[..., Env], str]:
+    base = described(recipe["id"], recipe["kwargs"]) if "id" in recipe else "the table of transitions"
+    if edits := recipe.get("edits"):
+        base += f" with its edits to {', '.join(edits)}"
+    wrappers = [described(kind, {} if kind == "Discretize" else kwargs) for kind, kwargs in recipe["wrappers"]]
+    return functools.partial(from_recipe, recipe), f"{', under '.join([base, *wrappers])}, saved with the agent"
+
+
+def _can_be_made(recipe: dict[str, Any] | None) -> bool:
+    """A recipe may have an id of the user's own, which is known only once their module is imported."""
+    if not recipe:
+        return False
+    try:
+        from_recipe(recipe).close()
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return False
+    return True
+
+
 def _environment(
     agent: Any, path: Path, name: str | None, arguments: dict[str, Any], trust: bool
 ) -> tuple[Callable[..., Env], str]:
     """A function that makes the environment, and words that say which it is."""
-    recipe = getattr(agent, "env_recipe", None)
+    recipe: Any = getattr(agent, "env_recipe", None)
     if name is not None:
         words = f"{described(name, arguments)}, as given"
-        if recipe and is_continuous(make_env(name, **arguments)):
+        with make_env(name, **arguments) as env:
+            needs_grid = is_continuous(env)
+        if needs_grid and _can_be_made(recipe):
             for layer in layers(from_recipe(recipe)):
                 if isinstance(layer, Discretize):
                     arguments, words = arguments | {"edges": layer.edges}, f"{words}, under the agent's own grid"
         return functools.partial(make_env, name, **arguments), words
     if arguments:
         raise click.UsageError("--env-arg needs --env: give the whole environment that you want.")
-    if recipe:
-        base = described(recipe["id"], recipe["kwargs"]) if "id" in recipe else "the table of transitions"
-        wrappers = [described(kind, {} if kind == "Discretize" else kwargs) for kind, kwargs in recipe["wrappers"]]
-        return functools.partial(from_recipe, recipe), f"{', under '.join([base, *wrappers])}, saved with the agent"
+    if _can_be_made(recipe):
+        return _from_recipe(recipe)
     if path.name == AGENT and path.with_name(SETTINGS).is_file():
         record = Record.read(path.parent, trust)
-        return record.make_env, f"{described(record.env, record.env_args)}, from {SETTINGS}"
-    raise ValueError(f"{path} does not say how to make its environment. Name it with --env.")
-
-
-def report(agent: Any, env: Env, n_episodes: int, seed: int = 0, greedy: bool = True, cap: int | None = None) -> None:
-    """Print how the agent does in `env`, which is used up, and how far from optimal it is where that is known."""
-    result = evaluate(agent, env, n_episodes, seed, deterministic=greedy, max_episode_steps=cap, copy_env=False)
-    error = f" +/- {result.returns.std(ddof=1) / math.sqrt(n_episodes):.2g} (standard error)" if n_episodes > 1 else ""
-    click.echo(
-        f"{'Greedy' if greedy else 'Sampled'} policy, {n_episodes:,} episode{'s' * (n_episodes > 1)}: "
-        f"mean return {result.mean:.5g}{error}, from {result.returns.min():.5g} to {result.returns.max():.5g}; "
-        f"mean length {result.lengths.mean():.5g}"
+        if record.made(agent):
+            return record.make_env, f"{described(record.env, record.env_args)}, from {SETTINGS}"
+    loader = 'algorithm("dqn")' if agent.name == "dqn" else "Agent"
+    raise ValueError(
+        f"{path} does not hold its environment, which may be your own, or one that was edited or wrapped. "
+        "Name it with --env: an id, a CSV file, or module:id for one that a module in the current folder registers. "
+        f"Or build it in Python, and call tdmc_agents.evaluate({loader}.load({str(path)!r}), env)."
     )
-    if greedy:
-        with contextlib.suppress(ValueError):  # there is no model, or no finite optimum
-            mdp = TabularMDP.from_env(env)
-            value, best = start_values(mdp, agent.greedy_policy, agent.gamma), solve(mdp, agent.gamma).start_value
-            click.echo(f"Exact value from the start, at gamma {agent.gamma:g}: {value:.5g}; the optimum is {best:.5g}")
 
 
 def acts_greedily(agent: Any) -> bool:
@@ -121,7 +129,10 @@ def main(
     tdmc evaluate runs/q-learning_CartPole-v1_1 --gif pole.gif
     tdmc evaluate lake.zip --env FrozenLake-v1 --env-arg is_slippery=false
     """
+    check_episodes(episodes)
     path = saved_agent / AGENT if saved_agent.is_dir() else saved_agent
+    if not path.exists() and path.with_name(SETTINGS).is_file():
+        raise ValueError(f"The run in {saved_agent} has not saved an agent. If it has stopped, use train --resume.")
     if not path.exists():
         raise ValueError(f"{saved_agent} has no {AGENT}. Give the folder of one run, or a saved agent's file.")
     agent = load_agent(path, trust)
@@ -129,10 +140,10 @@ def main(
     greedy = acts_greedily(agent) and not explore
     click.echo(f"Agent: {agent.name}, after {agent.num_timesteps:,} steps\nEnvironment: {words}")
     with make() as env:
+        if gif is not None:
+            check_drawable(env)
         report(agent, env, episodes, seed, greedy, max_steps)
     if gif is not None:
-        from tdmc_scripts.gif import record_gif
-
         with make(render_mode="rgb_array") as env:
             click.echo(record_gif(env, actor(agent, greedy, seed), gif, gif_episodes, seed, max_steps))
 

@@ -16,10 +16,13 @@ MOST_FRAMES, LONGEST_SIDE = 600, 480
 SHORTEST_FRAME_MS, LAST_FRAME_MS = 20, 1000
 
 
-def record_gif(env: Env, act: Callable[[Any], Any], path: Path, n_episodes: int, seed: int, cap: int | None) -> str:
-    """Write the episodes, each cut to its share of the frames, and return a line that says what was recorded."""
+def check_drawable(env: Env) -> None:
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         raise ValueError(f"{env.unwrapped} cannot draw itself (it has no rgb_array mode), so leave out --gif")
+
+
+def record_gif(env: Env, act: Callable[[Any], Any], path: Path, n_episodes: int, seed: int, cap: int | None) -> str:
+    """Write the episodes, each cut to its share of the frames, and return a line that says what was recorded."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # no window opens, so pygame need not look for a display
     frames: list[Image.Image] = []
 

@@ -1,5 +1,6 @@
 """`NewFile`: an option that names a file to write."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ class NewFile(click.ParamType):
         path = Path(value)
         if path.suffix.lower() not in self.suffixes:
             self.fail(f"{path} must end in {' or '.join(self.suffixes)}", param, ctx)
-        if path.exists():
+        if path.exists() or path.is_symlink():
             self.fail(f"{path} exists already. Choose another name, or delete it.", param, ctx)
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            self.fail(f"{folder} is not a folder that can be written to. Choose another place.", param, ctx)
         return path

@@ -1,7 +1,9 @@
 """What the commands share: their common options, their errors and their output folders."""
 
+import contextlib
 import re
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -10,11 +12,47 @@ from typing import Any
 import click
 import gymnasium as gym
 
+from gym_tdmc.arguments import FLAG_WORDS, env_parameter_types
 from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.limits import check_size
+from gym_tdmc.making import is_csv
 from tdmc_agents.core.logger import run_folder
 from tdmc_agents.core.parsing import parse
+from tdmc_scripts.own_code import files_of, is_ours, is_users, look_in_current_folder, safe_path_for_workers
 
 USERS_ERRORS = (ValueError, TypeError, OSError, MemoryError, FloatingPointError, ModuleNotFoundError, gym.error.Error)
+BYTES_AN_EPISODE = 2 * 17
+"""A return, a length and a flag, in arrays that double when they are full."""
+ENV_PARAMETERS = ("env", "env_name", "env_or_csv")
+"""What the commands call the environment that is named on the command line."""
+
+
+def _restore_text(env: str, arguments: dict[str, Any], typed: dict[str, str]) -> None:
+    """Give back what was typed to each parameter that takes text and was handed something else, as in name=1e3."""
+    known = {"start": {str, list, dict}} if is_csv(env) else env_parameter_types(env)
+    for name, value in arguments.items():
+        taken = known.get(name, set())
+        is_state_number = is_csv(env) and typed[name].isdigit()
+        takes_no_number = str in taken and not taken & {bool, int, float} and not is_state_number
+        takes_only_text = taken - {type(None)} == {str}
+        if (isinstance(value, int | float) and takes_no_number) or (isinstance(value, list | dict) and takes_only_text):
+            arguments[name] = typed[name]
+        elif not taken and FLAG_WORDS.get(typed[name].lower()) is False and isinstance(value, str):
+            message = f"{env} does not say what {name} takes, so it gets the text {value!r}. For a flag, write false."
+            warnings.warn(message, stacklevel=1)
+
+
+def _explained(error: Exception, ctx: click.Context) -> str | None:
+    """An error as one line, if it comes from bad input."""
+    passed_on = [ctx.params.get(name) or {} for name in ("env_args", "env_grid", "settings", "grid")]
+    given = ", ".join(f"{name}={value!r}" for table in passed_on for name, value in table.items())
+    if "No module named" in str(error) and ctx.params.get("file") and not ctx.params.get("env"):
+        return f"{error}\nA module in the current folder is imported only if you name it yourself: --env module:id."
+    # Libraries take arguments on trust, so there a bad one gives an error of any type, which does not name it.
+    in_library = not is_ours(files_of(error)[-1]) and not isinstance(error, gym.error.Error | OSError | ImportError)
+    if (suspects := given or ctx.params.get("file")) and (in_library or isinstance(error, OverflowError)):
+        return f"{type(error).__name__}: {str(error).rstrip('.')}. Check {suspects}."
+    return (str(error) or type(error).__name__) if isinstance(error, (*USERS_ERRORS, OverflowError)) else None
 
 
 class Command(click.Command):
@@ -25,15 +63,30 @@ class Command(click.Command):
         for word in args:
             continues = spread[-2:-1] == ["--algos"] and not word.startswith("-")
             spread += ["--algos", word] if continues else [word]
-        return super().parse_args(ctx, spread)
+        try:
+            return super().parse_args(ctx, spread)
+        except (OSError, TypeError, ValueError) as error:  # such as a path that the system cannot look up
+            raise click.UsageError(str(error), ctx) from error
 
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
+        workers = safe_path_for_workers() if "n_jobs" in ctx.params else contextlib.nullcontext()
+        with warnings.catch_warnings(), workers:
             warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
             try:
+                for env in filter(None, map(ctx.params.get, ENV_PARAMETERS)):
+                    look_in_current_folder(env)
+                    if ctx.params.get("env_args"):
+                        _restore_text(env, ctx.params["env_args"], ctx.meta["typed env_args"])
                 return super().invoke(ctx)
-            except USERS_ERRORS as error:
-                raise click.ClickException(str(error)) from error
+            except (click.ClickException, click.Abort, click.exceptions.Exit):
+                raise
+            except Exception as error:
+                if any(map(is_users, files_of(error))):
+                    click.echo("".join(traceback.format_exception(error)), err=True, nl=False)
+                    ctx.exit(1)
+                if (line := _explained(error, ctx)) is None:
+                    raise
+                raise click.ClickException(line) from error
 
 
 def command(function: Callable[..., Any]) -> click.Command:
@@ -54,24 +107,47 @@ class Count(click.ParamType):
             self.fail(f"{value!r} is not a positive whole number", param, ctx)
 
 
+def check_episodes(count: int) -> None:
+    """Refuse to keep the results of more episodes than fit in the memory limit."""
+    try:
+        check_size(count * BYTES_AN_EPISODE, "The episodes")
+    except MemoryError:
+        raise MemoryError(
+            f"The results of {count:,} episodes would take {count * BYTES_AN_EPISODE / 2**30:,.3g} GiB. Ask for fewer "
+            "or, if this machine has the memory, raise the limit with the environment variable TDMC_MAX_GIB."
+        ) from None
+
+
+def _typed(texts: Iterable[str]) -> dict[str, str]:
+    typed: dict[str, str] = {}
+    for text in texts:
+        name, _, value = (part.strip() for part in text.partition("="))
+        name = name.replace("-", "_")
+        if not name or not value:
+            raise click.BadParameter(f"{text!r}: write it as name=value")
+        if name in typed:
+            raise click.BadParameter(f"{name} is given twice, as {typed[name]} and as {value}. Give it once.")
+        typed[name] = value
+    return typed
+
+
 def assignments(texts: Iterable[str]) -> dict[str, Any]:
     """Texts of the form name=value, as a dictionary."""
     values = {}
-    for text in texts:
-        name, equals, value = text.partition("=")
+    for name, text in _typed(texts).items():
         try:
-            if not equals:
-                raise ValueError("write it as name=value")
-            values[name.strip().replace("-", "_")] = parse(value)
-        except (TypeError, ValueError) as error:
-            raise click.BadParameter(f"{text!r}: {error}") from error
+            values[name] = parse(text)
+        except (OverflowError, TypeError, ValueError) as error:
+            raise click.BadParameter(f"{name}={text}: {error}") from error
     return values
 
 
 def _assignment_option(flag: str, name: str, text: str) -> Callable[..., Any]:
-    return click.option(
-        flag, name, multiple=True, metavar="NAME=VALUE", callback=lambda _, __, v: assignments(v), help=text
-    )
+    def read(ctx: click.Context, _: Any, texts: tuple[str, ...]) -> dict[str, Any]:
+        ctx.meta[f"typed {name}"] = _typed(texts)
+        return assignments(texts)
+
+    return click.option(flag, name, multiple=True, metavar="NAME=VALUE", callback=read, help=text)
 
 
 settings_option = _assignment_option(
@@ -80,7 +156,14 @@ settings_option = _assignment_option(
 env_args_option = _assignment_option(
     "--env-arg", "env_args", "An argument of the environment, such as is_slippery=false, or bins=6 to discretize it."
 )
-jobs_option = click.option("--jobs", "n_jobs", default=-1, help="How many workers to use; -1 is one for each core.")
+jobs_option = click.option(
+    "--jobs",
+    "n_jobs",
+    type=click.IntRange(max=4096),
+    default=-1,
+    metavar="N",
+    help="How many workers to use; -1 is one for each core.",
+)
 out_option = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),

@@ -5,22 +5,23 @@ import dataclasses
 import functools
 import math
 import secrets
-import shlex
 import shutil
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
+from gym_tdmc.arguments import checked_arguments, checked_env_arguments, parameter_types
 from gym_tdmc.making import GRID_ARGUMENTS, is_csv
 from tdmc_agents import ALGORITHMS, algorithm
-from tdmc_agents.core.interrupts import Interrupts
 from tdmc_agents.presets import PRESET_NAMES, Preset, find_preset, required_preset
-from tdmc_scripts.evaluate import acts_greedily, described, is_continuous, load_agent, report, spelled
+from tdmc_scripts.evaluate import acts_greedily, described, is_continuous, load_agent, spelled
+from tdmc_scripts.keeping import alone_in, learn_and_keep, rewind
 from tdmc_scripts.options import (
     Count,
+    check_episodes,
     command,
     env_args_option,
     new_folder,
@@ -28,11 +29,11 @@ from tdmc_scripts.options import (
     settings_option,
     shows_progress,
 )
+from tdmc_scripts.own_code import module_of
 from tdmc_scripts.record import AGENT, CURVE, REPLAY, SETTINGS, Record, trust_option
+from tdmc_scripts.report import report
 
 TABULAR_STEPS, DQN_STEPS = 2_000_000, 100_000
-INTERRUPTED = 130
-"""The exit status that shells give to a program ended by Ctrl-C."""
 RUN_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
@@ -53,6 +54,9 @@ def _plan(algo: str, env: str, preset_name: str, seed: int | None, **given: Any)
     algorithm(algo)
     if "tensorboard_log" in given["settings"]:
         raise click.UsageError("The logs go into the run's folder. Choose its place with --out.")
+    if seed is not None and "seed" in given["settings"]:
+        raise click.UsageError("The seed is given twice. Leave out --set seed.")
+    given["env_args"] = checked_env_arguments(None if is_csv(env) else env, given["env_args"])
     preset, words = _preset(algo, env, preset_name)
     run = preset.updated(**given)
     if run.total_timesteps is None and run.total_episodes is None:
@@ -66,6 +70,8 @@ def _plan(algo: str, env: str, preset_name: str, seed: int | None, **given: Any)
 
 
 def _make_agent(record: Record) -> Any:
+    if record.total_timesteps is None:
+        check_episodes(record.budget.last_episode)
     env = record.make_env()
     if record.algo != "dqn" and is_continuous(env):
         raise ValueError(
@@ -77,8 +83,11 @@ def _make_agent(record: Record) -> Any:
     if record.env_args.keys() & GRID_ARGUMENTS:
         shape = env.observation_space.nvec.tolist()  # type: ignore[attr-defined]
         click.echo(f"Discretized the observations into {' x '.join(map(str, shape))} = {math.prod(shape):,} cells")
+    cls, settings = algorithm(record.algo), record.settings
+    if record.algo == "dqn":  # SB3 checks no types
+        settings = checked_arguments(settings, parameter_types(cls))
     try:
-        return algorithm(record.algo)(env, **record.settings)
+        return cls(env, **settings)
     except AssertionError as error:  # how SB3 refuses a space or a setting
         raise ValueError(f"{record.algo} cannot run on {record.env} with these settings: {error}") from error
 
@@ -99,40 +108,33 @@ def _run_folder(out: Path, record: Record, agent: Any) -> Iterator[Path]:
         raise
 
 
-def _learn(agent: Any, learn: Callable[..., Any], folder: Path, progress: bool) -> None:
-    """Learn and save. After Ctrl-C, save too, and end the command."""
-    first_step, interrupted = agent.num_timesteps, False
-    agent.tensorboard_log = str(folder)
-    try:
-        learn(tb_log_name="tensorboard", progress_bar=progress)
-    except KeyboardInterrupt:
-        if agent.num_timesteps == first_step:
-            raise
-        interrupted = True
-    with Interrupts() as interrupts:
-        interrupts.hold()
-        agent.save(folder / AGENT)
-        if interrupted and agent.name == "dqn":
-            agent.save_replay_buffer(folder / REPLAY)
-    if interrupted:
-        again = f"tdmc train --resume {shlex.quote(str(folder))}" + " --trust" * (agent.name == "dqn")
-        click.echo(f"\nInterrupted after {agent.num_timesteps:,} steps, and saved. To go on: {again}")
-        raise click.exceptions.Exit(INTERRUPTED)
-    (folder / REPLAY).unlink(missing_ok=True)
+def _needs_trust(record: Record) -> bool:
+    return record.algo == "dqn" or module_of(record.env) is not None
+
+
+def _learn_from_the_start(agent: Any, record: Record, folder: Path, progress: bool) -> None:
+    learn = functools.partial(agent.learn, record.total_timesteps, total_episodes=record.total_episodes)
+    learn_and_keep(agent, learn, folder, progress, _needs_trust(record))
 
 
 def _conclude(agent: Any, record: Record, folder: Path) -> None:
-    from tdmc_agents.plots import plot_learning_curves
-    from tdmc_agents.plots.style import save_figure
-
     click.echo(f"Learned for {agent.num_timesteps:,} steps and {agent.num_episodes:,} episodes ({agent.last_backend})")
     files = [AGENT, SETTINGS]
-    if len(agent.episodes):
-        save_figure(plot_learning_curves({record.algo: agent}, window=100, title=Path(record.env).name), folder / CURVE)
-        files.append(CURVE)
-    else:
-        click.echo("No episode ended, so there is no learning curve. --env-arg max_episode_steps=200 would end them.")
-    click.echo(f"Saved in {folder}: {', '.join(files)} and TensorBoard logs")
+    try:
+        if len(agent.episodes):
+            from tdmc_agents.plots import plot_learning_curves
+            from tdmc_agents.plots.style import save_figure
+
+            figure = plot_learning_curves({record.algo: agent}, window=100, title=Path(record.env).name)
+            save_figure(figure, folder / CURVE)
+            files.append(CURVE)
+        else:
+            click.echo(
+                "No episode ended, so there is no learning curve. Learn for longer, or set a time limit, "
+                "as in --env-arg max_episode_steps=200."
+            )
+    finally:
+        click.echo(f"Saved in {folder}: {', '.join(files)} and TensorBoard logs")
     with record.make_env() as env:
         report(agent, env, 100 if agent.last_backend == "compiled" else 20, greedy=acts_greedily(agent))
 
@@ -143,24 +145,34 @@ def _start(record: Record, out: Path, progress: bool) -> None:
     settings = {name: value for name, value in agent.settings.items() if name != "tensorboard_log"} | record.settings
     with _run_folder(out, record, agent) as folder:
         dataclasses.replace(record, settings=settings).write(folder)
-        learn = functools.partial(agent.learn, record.total_timesteps, total_episodes=record.total_episodes)
-        _learn(agent, learn, folder, progress)
-    _conclude(agent, record, folder)
+        with alone_in(folder):
+            _learn_from_the_start(agent, record, folder, progress)
+            _conclude(agent, record, folder)
 
 
 def _resume(folder: Path, trust: bool, progress: bool) -> None:
     record = Record.read(folder, trust)
-    if not (folder / AGENT).is_file():
-        raise ValueError(f"{folder} has no {AGENT}: the run ended before it could save. --repeat starts it again.")
-    agent = load_agent(folder / AGENT, trust, record.make_env())
-    if agent.num_timesteps >= agent.budget.steps or agent.num_episodes >= agent.budget.last_episode:
-        click.echo(f"The run in {folder} is already complete")
-    else:
-        if agent.name == "dqn" and (folder / REPLAY).is_file():
-            agent.load_replay_buffer(folder / REPLAY)
-        click.echo(f"Resuming {record.algo} on {record.env} from step {agent.num_timesteps:,}")
-        _learn(agent, agent.resume, folder, progress)
-    _conclude(agent, record, folder)
+    with alone_in(folder):
+        if not (folder / AGENT).exists():
+            click.echo(f"The run in {folder} ended before its first save, so it starts again")
+            agent = _make_agent(record)
+            _learn_from_the_start(agent, record, folder, progress)
+        else:
+            agent = load_agent(folder / AGENT, trust, record.make_env())
+            if not record.made(agent):
+                raise ValueError(
+                    f"{folder / AGENT} is not the agent that this run saved, so it may have learned in another "
+                    "environment. Go on with it in Python, or make the run again with --repeat."
+                )
+            if agent.num_timesteps >= agent.budget.steps or agent.num_episodes >= agent.budget.last_episode:
+                click.echo(f"The run in {folder} is already complete")
+            else:
+                if agent.name == "dqn" and (folder / REPLAY).is_file():
+                    agent.load_replay_buffer(folder / REPLAY)
+                click.echo(f"Resuming {record.algo} on {record.env} from step {agent.num_timesteps:,}")
+                rewind(folder, agent.num_timesteps)
+                learn_and_keep(agent, agent.resume, folder, progress, _needs_trust(record))
+        _conclude(agent, record, folder)
 
 
 def _refuse_others(option: str, *allowed: str) -> None:
@@ -186,7 +198,7 @@ def _refuse_others(option: str, *allowed: str) -> None:
 @settings_option
 @env_args_option
 @out_option
-@click.option("--resume", type=RUN_FOLDER, metavar="FOLDER", help="Finish a run that Ctrl-C interrupted.")
+@click.option("--resume", type=RUN_FOLDER, metavar="FOLDER", help="Finish a run that was stopped, or that failed.")
 @click.option("--repeat", type=RUN_FOLDER, metavar="FOLDER", help="Make the same run again, in a new folder.")
 @trust_option
 @click.option("--progress/--no-progress", default=None, help="Show a progress bar.  [default: in a terminal]")
@@ -207,7 +219,7 @@ def main(
 ) -> None:
     """Train one agent. Keep it, its settings, its learning curve and its TensorBoard logs in a new folder.
 
-    Ctrl-C saves the run, and --resume finishes it.
+    The run is saved as it goes, and when a signal or an error stops it. --resume finishes it.
 
     \b
     tdmc train --env CartPole-v1

@@ -247,11 +247,11 @@ def test_evaluate_uses_the_saved_environment_or_the_given_one():
     QLearning(gym.make("FrozenLake-v1", is_slippery=False), seed=0).learn(20_000).save("lake.zip")
     output = tdmc("evaluate lake.zip")
     assert re.search("Environment: FrozenLake-v1 .*is_slippery=False.*saved with the agent", output)
-    assert "mean return 1 +/- 0 (standard error), from 1 to 1; mean length 6" in output
+    assert "mean return 1 (the same in each, so no standard error can be estimated); mean length 6" in output
     slippery = evaluate(Agent.load("lake.zip"), "FrozenLake-v1", 500, seed=3).mean
     assert f"mean return {slippery:.5g} " in tdmc("evaluate lake.zip --env FrozenLake-v1 --episodes 500 --seed 3")
     assert "Sampled policy" in tdmc("evaluate lake.zip --explore")
-    assert "mean length 2\n" in tdmc("evaluate lake.zip --max-steps 2")
+    assert "mean length until then 2\n" in tdmc("evaluate lake.zip --max-steps 2")
     assert "observation space" in tdmc("evaluate lake.zip --env Taxi-v4", 1)
     assert "needs --env" in tdmc("evaluate lake.zip --env-arg is_slippery=true", 2)
 
