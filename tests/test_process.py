@@ -43,16 +43,48 @@ def test_nothing_heavy_is_imported_until_it_is_used(tmp_path):
     assert output(start(code, tmp_path)).split() == ["[]", "[]"]
 
 
+def counting_compilations(code):
+    header = "from numba.core import event\nwith event.install_recorder('numba:compile') as seen:\n"
+    return header + textwrap.indent(code, " ") + "print(len(seen.buffer))"
+
+
 def test_processes_share_a_cold_cache_and_a_later_one_compiles_nothing(tmp_path):
     cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
     first = [start(code, **cache) for code in (LEARN, LEARN, LEARN.replace("QLearning", "SARSA"))]
     results = [output(process) for process in first]
-    files = sorted(tmp_path.rglob("*.nb?"))
-    later = "from numba.core import event\nwith event.install_recorder('numba:compile') as seen:\n"
-    later += textwrap.indent(LEARN + LEARN.replace("QLearning", "SARSA"), " ") + "print(len(seen.buffer))"
+    files = sorted(tmp_path.rglob("*.*"))
+    later = counting_compilations(LEARN + LEARN.replace("QLearning", "SARSA"))
     assert output(start(later, **cache)).split() == [results[0].strip(), results[2].strip(), "0"]
     assert results[0] == results[1] != results[2]
-    assert sorted(tmp_path.rglob("*.nb?")) == files != []
+    assert sorted(tmp_path.rglob("*.*")) == files != []
+
+
+def test_a_damaged_cache_heals_and_numbas_switches_neither_break_nor_poison_it(tmp_path):
+    code = LEARN + textwrap.dedent("""
+    import tdmc_agents
+    from gym_tdmc.compiler.native import Native
+    from gym_tdmc.dynamics.physics import Grid
+    print(tdmc_agents.train_many(QLearning, "TDMC-RandomMDP-v0", 2, 500, n_jobs=1).table("q_table").sum())
+    try:
+        Native(Grid([(0.0,)]), "share")(5, 0.0)
+    except IndexError:
+        print("checked")
+    """)
+    code = counting_compilations(code)
+
+    def run(**switches):
+        *results, compilations = output(start(code, NUMBA_CACHE_DIR=str(tmp_path), **switches)).split()
+        return results, int(compilations) > 0
+
+    expected, _ = run(NUMBA_DISABLE_JIT="1", NUMBA_BOUNDSCHECK="0")
+    assert float(expected[0]) == tdmc_agents.QLearning("TDMC-RandomMDP-v0", seed=0).learn(1000).q_table.sum()
+    assert expected[-1] == "checked"
+    for number, path in enumerate(sorted(tmp_path.rglob("*.nbc"))):
+        whole = path.read_bytes()
+        middle = len(whole) // 2
+        path.write_bytes([b"", whole[:middle], whole[:middle] + b"\xcc" * 64 + whole[middle + 64 :]][number % 3])
+    assert run(NUMBA_BOUNDSCHECK="1") == (expected, True)
+    assert run() == (expected, False)
 
 
 @pytest.fixture
@@ -64,11 +96,34 @@ def installed(tmp_path):
     return tmp_path
 
 
-def test_an_edited_rule_is_compiled_again(installed):
-    before = output(start(LEARN, installed))
+def test_the_cache_follows_the_code_in_memory_and_not_its_file(installed):
     rule = installed / "tdmc_agents" / "rules" / "q_learning.py"
-    rule.write_text(rule.read_text().replace("+= self.step_size", "+= 0 * self.step_size"))
+    edited = rule.read_text().replace("+= self.step_size", "+= 0 * self.step_size")
+    before = output(start(f"import tdmc_agents\nopen({str(rule)!r}, 'w').write({edited!r})" + LEARN, installed))
     assert float(output(start(LEARN, installed))) == 0 != float(before)
+
+
+def test_our_identity_depends_on_our_code_and_on_nothing_else(installed):
+    code = """
+    import sys, gymnasium, tdmc_agents
+    from gym_tdmc.compiler import identity, native
+    from tdmc_agents.many import search
+    if {busy}:
+        import tdmc_agents.plots, tdmc_agents.lab
+        class Mine(tdmc_agents.QLearning, name="mine"): pass
+        Mine("Taxi-v4").learn(10).save("agent")
+        tdmc_agents.sweep("sarsa", "FrozenLake-v1", {{"gamma": [0.9]}}, 2, 100, measure="regret", n_jobs=1)
+    for roots in [native], [search, *[cls for name, cls in tdmc_agents.ALGORITHMS.items() if name != "mine"]]:
+        print(identity.identify(*roots).digest)
+    """
+    elsewhere = installed / "elsewhere"
+    elsewhere.mkdir()
+    expected = output(start(code.format(busy=True), elsewhere, PYTHONHASHSEED="1")).split()
+    hints = installed / "gym_tdmc" / "compiler" / "hints.py"
+    hints.write_text("# A comment moves every line.\n" + hints.read_text())
+    assert output(start(code.format(busy=False), installed, PYTHONHASHSEED="2")).split() == expected
+    hints.write_text(hints.read_text() + "NAMED_BY_NO_FUNCTION = 1\n")
+    assert set(output(start(code.format(busy=False), installed)).split()).isdisjoint(expected)
 
 
 def test_it_works_with_nowhere_to_write(installed):

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-from gym_tdmc.compiler.cache import source_digest
 from gym_tdmc.compiler.fields import Part, Variable
-from gym_tdmc.compiler.identity import OUR_PACKAGES, fingerprint, users_methods
+from gym_tdmc.compiler.identity import digest, users_digest
 from gym_tdmc.compiler.struct import Struct
 
 LARGEST_CONSTANT = 8
@@ -22,18 +20,24 @@ class Layout:
     constants: dict[str, int]
     parts: dict[str, Layout]
     users_code: str
-    """The fingerprint of methods from outside the library, if there are any."""
+    """The digest of the methods from outside the library, if there are any."""
 
     @functools.cached_property
     def cacheable(self) -> bool:
-        """Only our own code goes on disk: a hash of its source files says all there is to say about it."""
+        """Only our own code goes on disk. A user's changes often, and each version would stay there for good."""
         return not self.users_code and all(part.cacheable for part in self.parts.values())
 
     @functools.cached_property
+    def classes(self) -> list[type[Struct]]:
+        return [self.cls, *(cls for part in self.parts.values() for cls in part.classes)]
+
+    @functools.cached_property
     def key(self) -> str:
-        modules = [base.__module__ for base in self.cls.__mro__ if base.__module__.partition(".")[0] in OUR_PACKAGES]
-        facts = [self.cls._blank[0], self.constants, [part.key for part in self.parts.values()], self.users_code]
-        return hashlib.sha256(repr([facts, *map(source_digest, modules)]).encode()).hexdigest()[:20]
+        """Tells the layouts of one process apart. It leaves out our own code, which a kernel's key adds."""
+        fields = [(type(field).__name__, getattr(field, "specialize", False)) for field in self.cls._fields.values()]
+        bases = [(base.__module__, base.__qualname__) for base in self.cls.__mro__]
+        parts = [part.key for part in self.parts.values()]
+        return digest(self.cls._blank[0], fields, bases, self.constants, parts, self.users_code)[:20]
 
     @functools.cached_property
     def offsets(self) -> dict[str, int]:
@@ -68,5 +72,4 @@ def layout_of(struct: Struct, specialize: bool) -> Layout:
     values = [(name, int(getattr(struct, name))) for name in constant_names if specialize]
     constants = tuple((name, value) for name, value in values if value <= LARGEST_CONSTANT)
     parts = tuple([(name, layout_of(struct._held[name], specialize)) for name in part_names])
-    methods = users_methods(cls)
-    return _interned(cls, constants, parts, fingerprint(methods) if methods else "")
+    return _interned(cls, constants, parts, users_digest(cls))

@@ -10,9 +10,10 @@ from typing import Any
 
 import numba
 
-from gym_tdmc.compiler import identity, lowering, stream
+from gym_tdmc.compiler import lowering
 from gym_tdmc.compiler.batch import Batch
-from gym_tdmc.compiler.cache import compile_function, source_digest
+from gym_tdmc.compiler.cache import compile_function
+from gym_tdmc.compiler.identity import identify, identify_compiled
 from gym_tdmc.compiler.layout import Layout, layout_of
 from gym_tdmc.compiler.lowering import StaleKernelError
 from gym_tdmc.compiler.struct import Struct
@@ -44,6 +45,18 @@ def _readable(error: Exception) -> str:
     return re.sub(r"_[0-9a-f]{20}\b", "", " ".join(complaint)) + (f"\n\n{place[0]}" if place else "")
 
 
+def _key(layout: Layout, method: str) -> str | None:
+    """What a kernel is kept under on disk: the code that is compiled, and the code that compiles it."""
+    if not layout.cacheable:
+        return None
+    code = identify_compiled(*layout.classes, methods=[method])
+    return (
+        None
+        if code.unknown or code.has_users_code
+        else f"{layout.key} {method} {code.digest} {identify(_entry).digest}"
+    )
+
+
 @functools.cache
 def _kernel(layout: Layout, method: str) -> Callable[..., Any]:
     parameters = list(inspect.signature(getattr(layout.cls, method), eval_str=False).parameters.values())[1:]
@@ -53,11 +66,9 @@ def _kernel(layout: Layout, method: str) -> Callable[..., Any]:
     entry = types.FunctionType(
         _entry.__code__, {"call": lowering.caller(layout, method, failures), "__name__": __name__}, method
     )
-    machinery = [source_digest(name) for name in (__name__, lowering.__name__, stream.__name__, identity.__name__)]
-    key = f"{layout.key} {method} {machinery}" if layout.cacheable else None
     signature = (numba.int64, numba.int64, numba.int64, args)
     try:
-        dispatcher: Any = compile_function(entry, signature, key)
+        dispatcher: Any = compile_function(entry, signature, _key(layout, method))
     except (numba.core.errors.NumbaError, numba.core.errors.UnsupportedBytecodeError) as error:
         raise CompileError(
             f"The rule cannot be compiled: {_readable([*failures, error][0])}\n\n"
