@@ -33,6 +33,7 @@ class AcrobotDynamics(Physics):
         *("LINK_MASS_1", "LINK_MASS_2", "LINK_COM_POS_1", "LINK_COM_POS_2"),
     )
     coordinates = ("shoulder", "elbow", "shoulder_spin", "elbow_spin")
+    example_edges = (0.1, 0.3, 0.6, 0.9, 2.0)
     dt = torque_noise_max = MAX_VEL_1 = MAX_VEL_2 = LINK_LENGTH_1 = LINK_MOI = Variable(0.0)
     LINK_MASS_1 = LINK_MASS_2 = LINK_COM_POS_1 = LINK_COM_POS_2 = Variable(0.0)
     shoulder = elbow = shoulder_spin = elbow_spin = Variable(0.0)
@@ -55,6 +56,11 @@ class AcrobotDynamics(Physics):
         self.torques = [exact_float("AVAIL_TORQUE", torque) for torque in env.AVAIL_TORQUE[:3]]
         self.as_in_book = env.book_or_nips != "nips"
         self.just_reset = getattr(env.state, "dtype", None) == np.float32
+
+    @staticmethod
+    def vary(env: Any) -> None:
+        env.book_or_nips, env.torque_noise_max, env.AVAIL_TORQUE = "nips", 0.5, [-9.0, 0.5, 8.0]
+        env.MAX_VEL_1, env.MAX_VEL_2 = 3.0, 6.0
 
     def exact_state(self, env: Any) -> Any:
         return np.asarray(env.state, np.float64)

@@ -21,6 +21,11 @@ class Dynamics(Struct):
     def __init__(self, env: Any, grid: Discretize | None) -> None:
         raise NotImplementedError
 
+    @classmethod
+    def examples(cls, make: type) -> list[Any]:
+        """New environments of the class `make`, plain one first, that take the twin through all its branches."""
+        return [make()]
+
     @staticmethod
     def place_of(env: Any) -> Any:
         """The environment's state within its episode, in a form that can be kept and compared."""

@@ -65,6 +65,10 @@ class BlackjackDynamics(Dynamics):
         self.suit = SUITS.find(getattr(env, "dealer_top_card_suit", "C"))
         self.face = FACES.find(getattr(env, "dealer_top_card_value_str", "J"))
 
+    @classmethod
+    def examples(cls, make: type) -> list[Any]:
+        return [make(), make(natural=True), make(natural=True, sab=True)]
+
     @staticmethod
     def place_of(env: Any) -> Any:
         return [list(getattr(env, hand, ())) for hand in ("player", "dealer")]

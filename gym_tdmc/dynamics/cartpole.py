@@ -28,6 +28,10 @@ class CartPoleDynamics(Physics):
         self.explicit, self.punishes = env.kinematics_integrator == "euler", env._sutton_barto_reward
         self.steps_fallen = -1 if env.steps_beyond_terminated is None else env.steps_beyond_terminated
 
+    @staticmethod
+    def vary(env: Any) -> None:
+        env.kinematics_integrator, env._sutton_barto_reward, env.x_threshold = "semi-implicit", True, 0.12
+
     def write(self, env: Any) -> None:
         super().write(env)
         env.steps_beyond_terminated = None if self.steps_fallen < 0 else self.steps_fallen

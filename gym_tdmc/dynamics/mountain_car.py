@@ -1,6 +1,7 @@
 """A car in a valley (Moore 1990), with the order of operations of MountainCar-v0."""
 
 import math
+from typing import Any
 
 from gym_tdmc.compiler.fields import Variable
 from gym_tdmc.compiler.stream import Stream
@@ -12,6 +13,10 @@ class MountainCarDynamics(Physics):
     coordinates = ("position", "speed")
     min_position = max_position = max_speed = goal_position = goal_velocity = force = gravity = Variable(0.0)
     position = speed = Variable(0.0)
+
+    @staticmethod
+    def vary(env: Any) -> None:
+        env.force, env.goal_velocity = 0.02, 0.01  # strong enough to reach the wall, the top speed and the goal
 
     def cell(self) -> int:
         return self.grid.share(0, self.position) + self.grid.share(1, self.speed)

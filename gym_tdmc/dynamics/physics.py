@@ -1,6 +1,5 @@
 """What the classic control tasks share: constants read from the environment, and a grid over the observation."""
 
-import functools
 import math
 from typing import Any, ClassVar
 
@@ -54,13 +53,6 @@ class Grid(Struct):
         return low
 
 
-@functools.cache
-def _trigonometry_agrees() -> bool:
-    """Whether NumPy's sine and cosine are the C library's, which compiled code calls."""
-    angles = np.linspace(-7, 7, 500) ** 3 / 25
-    return all(np.sin(x) == math.sin(x) and np.cos(x) == math.cos(x) for x in angles)
-
-
 def exact_float(name: str, value: Any) -> float:
     if not isinstance(value, float | int | np.integer):
         raise NotCompilableError(f"its {name} is {value!r}, and only float64 arithmetic is compiled")
@@ -73,18 +65,32 @@ class Physics(Dynamics):
     """Attributes of the environment, copied to the variables of the same names."""
     coordinates: ClassVar[tuple[str, ...]]
     """The variables that make up the environment's `state`."""
+    example_edges: ClassVar[tuple[float, ...]] = (0.003, 0.01, 0.03, 0.1, 0.3, 0.6, 0.9, 2.0)
+    """The positive edges of each dimension in `examples`."""
 
     def __init__(self, env: Any, grid: Discretize | None) -> None:
         if grid is None:
             raise NotCompilableError("its observations are not under Discretize")
-        if not _trigonometry_agrees():
-            raise NotCompilableError("NumPy's sine and cosine on this machine differ from those of compiled code")
         self.grid = Grid(grid.edges)
         for name in self.constants:
             setattr(self, name, exact_float(name, getattr(env, name)))
         if getattr(env, "state", None) is not None:
             for name, value in zip(self.coordinates, self.exact_state(env), strict=True):
                 setattr(self, name, exact_float("state", value))
+
+    @classmethod
+    def examples(cls, make: type) -> list[Any]:
+        plain, other = make(), make()
+        cls.vary(other)
+        for number, name in enumerate(cls.constants, start=1):
+            setattr(other, name, getattr(other, name) * (1 + number / 97))
+        edges = sorted([0.0, *cls.example_edges, *(-edge for edge in cls.example_edges)])
+        return [Discretize(env, edges=[edges] * env.observation_space.shape[0]) for env in (plain, other)]
+
+    @staticmethod
+    def vary(env: Any) -> None:
+        """Give an example the options that a plain one lacks."""
+        raise NotImplementedError
 
     def exact_state(self, env: Any) -> Any:
         return env.state

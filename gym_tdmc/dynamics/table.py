@@ -96,6 +96,13 @@ class TableDynamics(Dynamics):
         if not 0 <= self.state < mdp.n_states:
             raise NotCompilableError(f"its state {state} is not in its table")
 
+    @classmethod
+    def examples(cls, make: type) -> list[Any]:
+        if not issubclass(make, TabularEnv):
+            return [make()]
+        outcomes = [(0.25, 0, 1.0, False), (0.5, 1, -2.0, False), (0.25, 1, 3.0, True)]
+        return [make(TabularMDP.from_P({state: {0: outcomes, 1: outcomes[::-1]} for state in range(2)}))]
+
     @staticmethod
     def place_of(env: Any) -> Any:
         return getattr(env, "s", None)

@@ -16,9 +16,10 @@ from gym_tdmc.dynamics.base import Dynamics, NotCompilableError
 from gym_tdmc.dynamics.blackjack import BlackjackDynamics
 from gym_tdmc.dynamics.cartpole import CartPoleDynamics
 from gym_tdmc.dynamics.mountain_car import MountainCarDynamics
-from gym_tdmc.dynamics.recorders import RECORDERS
+from gym_tdmc.dynamics.recorders import RECORDED, RECORDERS
 from gym_tdmc.dynamics.table import TableDynamics
 from gym_tdmc.dynamics.two_step import TwoStepDynamics
+from gym_tdmc.dynamics.verification import verify
 from gym_tdmc.models import TABLES
 from gym_tdmc.stack import Env, class_name, layers, replaced_method
 from gym_tdmc.wrappers import Discretize, RewardDevaluation, StartIn
@@ -54,6 +55,9 @@ def _check_stack(env: Env) -> list[Any]:
                 raise NotCompilableError(f"{name} is inside {changer}, so it sees other episodes than the agent does")
             if getattr(wrapper, "info_keywords", ()) or getattr(wrapper, "reset_keywords", ()):
                 raise NotCompilableError(f"{name} records keywords, which only real steps have")
+            for attribute in RECORDED[class_name(wrapper)]:
+                if not hasattr(wrapper, attribute):
+                    raise NotCompilableError(f"this release's {name} has no {attribute}, in which to record episodes")
         elif type(wrapper) not in SHAPING + CHECKING:
             raise NotCompilableError(f"the wrapper {name} is not one that is compiled")
         elif isinstance(wrapper, TimeLimit | RewardDevaluation):
@@ -83,6 +87,20 @@ class World(Struct):
     turn = Variable(0)
 
     def __init__(self, env: Env) -> None:
+        try:
+            self._read(env)
+        except (AttributeError, TypeError) as error:
+            raise NotCompilableError(f"it is not laid out as its compiled twin expects ({error})") from error
+        verify(self.base, type(self.dynamics), World)
+
+    @classmethod
+    def unchecked(cls, env: Env) -> World:
+        """A world whose twin has yet to be compared with the real environment."""
+        world = cls.__new__(cls)
+        world._read(env)
+        return world
+
+    def _read(self, env: Env) -> None:
         *wrappers, base = _check_stack(env)
 
         def those(kind: type) -> list[Any]:
