@@ -10,10 +10,10 @@ from tdmc_agents.core.settings import Setting
 from tdmc_agents.evaluation import evaluate
 from tdmc_agents.exploration import UCB, EpsilonGreedy, Softmax
 from tdmc_agents.many.comparison import compare
-from tdmc_agents.many.measures import Score
 from tdmc_agents.many.runs import Runs, train_many
 from tdmc_agents.many.statistics import estimate, probability_of_improvement
 from tdmc_agents.many.sweep import sweep
+from tdmc_agents.measures import Score
 from tdmc_agents.planning import policy_values, solve
 from tdmc_agents.presets import from_preset
 from tdmc_agents.rules.actor_critic import ActorCritic

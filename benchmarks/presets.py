@@ -11,8 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_tdmc.making import make_env
-from tdmc_agents import Runs, train_many
-from tdmc_agents.many.measures import Score
+from tdmc_agents import Runs, Score, train_many
 from tdmc_agents.presets import Preset, required_preset
 
 FIRST_SEED = 1000

@@ -12,6 +12,7 @@ from tdmc_agents.core.logger import run_folder
 from tdmc_agents.many.aggregate import write_aggregate
 from tdmc_agents.many.cluster import on_cluster
 from tdmc_agents.many.comparison import CURVES, Comparison, compare
+from tdmc_agents.many.statistics import BRACKETS
 from tdmc_agents.many.sweep import point_label
 from tdmc_agents.many.tables import write_csv
 from tdmc_agents.presets import Preset
@@ -60,7 +61,8 @@ def _write(result: Comparison, env: str, folder: Path) -> None:
 @click.option(
     "--curve",
     type=click.Choice(CURVES),
-    help="What the figure follows: the greedy policy's exact regret or its score, or the return while exploring.  "
+    help="What the figure follows: the greedy policy's exact regret, discounted or within the time limit, or its "
+    "score, or the return while exploring.  "
     "[default: regret where there is a model, or else score]",
 )
 @click.option("--score-episodes", type=Count(), default=100, help="How many greedy episodes make a final score.")
@@ -82,10 +84,8 @@ def main(env: str, algos: list[str], preset: str, out: Path, scheduler: str | No
         result = compare(algos or DEFAULT_ALGOS, env, presets=preset != "none", progress_bar=shown, **arguments)
     for name, used in result.presets.items():
         click.echo(f"{name}: {_described(used)}")
-    click.echo(f"\n{result}\n")
-    click.echo(f"A score is the mean return of {arguments['score_episodes']:,} greedy episodes. In [ ]: 95% intervals.")
-    if few := [name for name, runs in result.runs.items() if len(runs) < 10]:
-        click.echo(f"With fewer than 10 seeds, the intervals of {', '.join(few)} are likely too narrow.")
+    click.echo(f"\n{result}")
+    click.echo(f"Score: the mean return of {arguments['score_episodes']:,} greedy episodes. {BRACKETS}")
     folder = options.new_folder(out, "compare", Path(env).name)
     _write(result, env, folder)
     click.echo(f"Wrote {folder}")

@@ -160,7 +160,8 @@ def main(
     }
     (folder / "settings.json").write_text(json.dumps(encode(record), indent=1), encoding="utf-8")
     _write(report, folder, trials, hbayesdm)
-    click.echo(f"\n{aligned(report.table)}\n\n{report.legend}\nBrackets: 95% intervals over {seeds:,} subjects.")
+    click.echo(f"\n{aligned(report.table)}\n\n{report.legend}")
+    click.echo(f"In [ ]: the 95% interval over {seeds:,} subjects, or why there is none.")
     click.echo(f"\nThe figure is {folder / next(iter(report.figures))}.png, with the tables and logs beside it.")
 
 

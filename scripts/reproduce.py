@@ -8,8 +8,8 @@ from tdmc_agents.textbook import EXPERIMENTS, reproduce
 from tdmc_scripts.options import command, jobs_option, new_folder, out_option
 
 KEY = """\
-[low, high] is a 95% bootstrap interval over runs. ~ marks a number read off a figure of the replication
-ShangtongZhang/reinforcement-learning-an-introduction."""
+[low, high] is a 95% interval over runs, and words in its place say why there is none. ~ marks a number read off a
+figure of the replication ShangtongZhang/reinforcement-learning-an-introduction."""
 
 
 @command

@@ -6,13 +6,17 @@ from typing import Any
 
 import click
 
+from gym_tdmc.text import aligned
 from tdmc_agents.core.encoding import encode
-from tdmc_agents.core.parsing import parse
 from tdmc_agents.many.cluster import on_cluster
 from tdmc_agents.many.criterion import SWEEP_MEASURES, SWEEP_STATISTICS
+from tdmc_agents.many.grid import label
+from tdmc_agents.many.statistics import BRACKETS
 from tdmc_agents.many.sweep import Sweep, sweep
 from tdmc_agents.many.sweep_file import TABLES, read_sweep_file
 from tdmc_agents.many.tables import write_csv
+from tdmc_agents.measures.scale import NEAR_OPTIMUM
+from tdmc_agents.measures.yardstick import NEAR
 from tdmc_scripts import options
 from tdmc_scripts.options import Count
 
@@ -21,12 +25,13 @@ RIVALS = {"grid": "settings", "settings": "grid", "env_grid": "env_args", "env_a
 
 
 def _axes(_: Any, __: Any, texts: tuple[str, ...]) -> dict[str, list[Any]]:
-    axes = options.assignments(texts)
-    for name, values in axes.items():
+    """The values under each name. A name that comes again adds to them."""
+    axes: dict[str, list[Any]] = {}
+    for text in texts:
+        [(name, values)] = options.assignments([text]).items()
         if isinstance(values, str):  # words such as 4x4,8x8, which are not Python
-            axes[name] = [parse(word.strip()) for word in values.split(",")]
-        elif not isinstance(values, list):
-            axes[name] = [values]
+            values = [options.assignments([f"{name}={word.strip()}"])[name] for word in values.split(",")]
+        axes.setdefault(name, []).extend(values if isinstance(values, list) else [values])
     return axes
 
 
@@ -44,15 +49,21 @@ def _merged(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _report(result: Sweep) -> str:
-    frame = result.to_frame().loc[result.ranking[:SHOWN]].drop(columns="error")
+    shown, near = result.ranking[:SHOWN], result.near_optimum
+    rows = [[*result.axes, result.criterion.statistic, *([] if near is None else [NEAR_OPTIMUM])]]
+    for index in shown:
+        rows.append([*map(label, result.points[index].values()), f"{result.estimates.at(index):.5g}"])
+        rows[-1] += [] if near is None else [f"{near.at(index):.0%}"]
     lines = [
         f"Trained {result.n_trained:,} runs, and found {result.n_reused:,} in the store.",
-        f"The best {len(frame)} of {len(result.points):,} points by {result.criterion}, with 95% intervals:",
-        frame.to_string(index=False, float_format="{:.5g}".format),
+        f"The best {len(shown)} of {len(result.points):,} points by {result.criterion}. {BRACKETS}",
+        aligned(rows),
         f"Winner: {result.winner}",
     ]
     if result.fresh is not None:
         lines.append(f"On {len(result.fresh_seeds):,} fresh seeds, its {result.criterion} is {result.fresh:.5g}.")
+    if result.fresh_near_optimum is not None:
+        lines.append(f"Of those, {result.fresh_near_optimum:.0%} are within {NEAR:.0%} of the optimum.")
     return "\n".join(lines)
 
 
@@ -62,7 +73,7 @@ def _write(result: Sweep, arguments: dict[str, Any], folder: Path) -> None:
 
     write_csv(result.to_frame().reset_index(), folder / "points.csv")
     write_csv(result.seeds_frame(), folder / "seeds.csv")
-    fresh = result.fresh and {"seeds": result.fresh_seeds, **result.fresh._asdict()}
+    fresh = result.fresh and {"seeds": result.fresh_seeds, **result.fresh._asdict(), "withheld": result.fresh.withheld}
     winner = {**vars(result.best), "criterion": str(result.criterion), "fresh": fresh, "sweep": arguments}
     (folder / "winner.json").write_text(json.dumps(encode(winner), indent=1, default=str), encoding="utf-8")
     result.write_hparams(folder / "tensorboard")
@@ -97,10 +108,12 @@ def _write(result: Sweep, arguments: dict[str, Any], folder: Path) -> None:
 @click.option(
     "--measure",
     type=click.Choice(SWEEP_MEASURES),
-    help="The greedy policy's mean return in test episodes, its exact regret or value, or the return in the last "
-    "tenth of training.  [default: score]",
+    help="The greedy policy's mean return in test episodes; its exact regret or value, discounted or within the time "
+    "limit; or the return in the last tenth of training.  [default: score, or regret if episodes need not end]",
 )
-@click.option("--statistic", type=click.Choice(SWEEP_STATISTICS), help="How to sum up the seeds.  [default: mean]")
+@click.option(
+    "--statistic", type=click.Choice(SWEEP_STATISTICS), help="How to sum up the seeds.  [default: mean; iqm for regret]"
+)
 @click.option("--threshold", type=float, help="Rank by the share of seeds at or above this; for regret, at or below.")
 @click.option("--score-episodes", type=Count(), help="How many greedy episodes make a score.  [default: 100]")
 @click.option("--sample", type=Count(), help="Try only this many points of the grid, drawn at random.")

@@ -99,7 +99,8 @@ def test_curves_and_measures(backend):
     np.testing.assert_allclose(runs.mean_steps(), steps)
     assert runs.to_frame()["seed"].tolist() == SEEDS
     assert len(runs.curves_frame()) == 3 * (3 * 4 + 5)
-    assert tuple(runs.summary().loc["regret", "median"]) == estimate(regrets.values[:, -1], "median")
+    row = runs.summary().loc["regret", "median"]
+    assert (row.value, row.withheld) == (np.median(regrets.values[:, -1]), "too few seeds")
 
 
 def test_stacked_and_lone_runs_give_the_same_summary():
@@ -175,9 +176,9 @@ def test_seconds_leave_out_compiling_and_measuring(backend, monkeypatch):
 @pytest.mark.parametrize("backend", ["auto", "stepped"])
 def test_tensorboard_and_the_terminal_get_only_the_aggregate(folder, capsys, backend):
     arguments = {"points": 4, "track": "score", "backend": backend, "n_jobs": 1}
-    runs = train_many(QLearning, LAKE, 6, 2000, tensorboard_log="logs", verbose=1, **arguments)
+    runs = train_many(QLearning, LAKE, 12, 2000, tensorboard_log="logs", verbose=1, **arguments)
     assert [path.name for path in (folder / "logs").iterdir()] == ["QLearning_1"]
-    assert capsys.readouterr().out.count("6 seeds") == 1
+    assert capsys.readouterr().out.count("12 seeds") == 1
     events = EventAccumulator(str(folder / "logs/QLearning_1")).Reload()
     for tag, name in {
         "rollout/ep_rew_mean": "return",
@@ -186,8 +187,9 @@ def test_tensorboard_and_the_terminal_get_only_the_aggregate(folder, capsys, bac
     }.items():
         curves = runs.curves(name)
         for suffix, expected in zip(("", "_low", "_high"), estimate(curves.values), strict=True):
-            assert [event.step for event in events.Scalars(tag + suffix)] == curves.x.tolist()
-            assert [event.value for event in events.Scalars(tag + suffix)] == pytest.approx(expected)
+            given = ~np.isnan(expected)
+            assert [event.step for event in events.Scalars(tag + suffix)] == curves.x[given].tolist()
+            assert [event.value for event in events.Scalars(tag + suffix)] == pytest.approx(expected[given])
 
 
 def test_dqn_is_sb3s_in_threads_and_in_processes_and_goes_on_as_it_would():

@@ -15,7 +15,7 @@ from gym_tdmc import TabularMDP
 from gym_tdmc.text import plot_text
 from tdmc_agents.lab.phases import CONTROL, DEVALUED
 from tdmc_agents.lab.results import Results
-from tdmc_agents.many.statistics import estimate, share
+from tdmc_agents.many.statistics import Estimate
 from tdmc_agents.planning import policy_values
 from tdmc_agents.plots import draw_band, draw_grid, draw_mdp
 from tdmc_agents.plots.style import COLOURS, Plot, styled
@@ -40,17 +40,20 @@ def _named(agent: str) -> str:
     return plot_text(agent) + (f"\n({kind})" if kind else "")
 
 
-def _caption(figure: Figure, results: Results, marks: str, extra: str = "") -> None:
+def _caption(figure: Figure, results: Results, marks: str, extra: str = "", shown: str = "Means") -> None:
     counts = sorted({len(seeds) for seeds in results.subjects.values()})
     subjects = f"{counts[0]:,}" if len(counts) == 1 else f"{counts[0]:,} to {counts[-1]:,}"
-    figure.supxlabel(f"{extra}Means of {subjects} simulated subjects. {marks}: 95% intervals.", fontsize=9)
+    intervals = "95% intervals, where there are enough subjects"
+    figure.supxlabel(f"{extra}{shown} of {subjects} simulated subjects. {marks}: {intervals}.", fontsize=9)
 
 
-def _bars(ax: Axes, names: Sequence[str], series: Mapping[str, tuple[str, Sequence[Any]]], lying: bool = True) -> None:
-    """For each name a bar from each series, which has a colour and the subjects' shares for each name."""
+def _bars(
+    ax: Axes, names: Sequence[str], series: Mapping[str, tuple[str, Sequence[Estimate]]], lying: bool = True
+) -> None:
+    """For each name a bar from each series, which has a colour and an estimate for each name."""
     width = 0.8 / len(series)
-    for i, (label, (colour, samples)) in enumerate(series.items()):
-        value, low, high = np.array([(share if sample.dtype == bool else estimate)(sample) for sample in samples]).T
+    for i, (label, (colour, estimates)) in enumerate(series.items()):
+        value, low, high = np.array(estimates).T
         places, errors = np.arange(len(names)) + (i + 0.5) * width - 0.4, np.abs([value - low, high - value])
         style: dict[str, Any] = {"color": colour, "label": label, "error_kw": {"linewidth": 1}}
         if lying:
@@ -77,7 +80,7 @@ def plot_passes(results: Results, tests: Mapping[str, str], title: str, label: s
         ax = grid[-1, column]
         groups = {"met the change": (BLUE, DEVALUED), "control": (GREY, CONTROL)}
         series = {
-            key: (colour, [results.get(a, phase, "pass", group) for a in agents])
+            key: (colour, [results.estimate(a, phase, "pass", group) for a in agents])
             for key, (colour, group) in groups.items()
         }
         _bars(ax, [_named(agent) if column == 0 else "" for agent in agents], series)
@@ -103,7 +106,7 @@ def plot_stays(results: Results) -> Figure:
         series = {
             f"{transition} transition": (
                 colour,
-                [results.get(agent, "task", f"stay {r} {transition}") for r in rewards],
+                [results.estimate(agent, "task", f"stay {r} {transition}") for r in rewards],
             )
             for transition, colour in (("common", BLUE), ("rare", ORANGE))
         }
@@ -124,7 +127,8 @@ def plot_overtraining(results: Results, lengths: Sequence[int]) -> Figure:
         for group, label, style in ((CONTROL, "control", "s-"), (DEVALUED, "food devalued", "o--")):
             pressing = np.transpose([results.get(agent, f"{length} probe", "press", group) for length in lengths])
             colour = ORANGE if group == DEVALUED else BLUE
-            draw_band(ax, lengths, pressing, label, color=colour, marker=style[0], linestyle=style[1:], markersize=4)
+            line: dict[str, Any] = {"color": colour, "marker": style[0], "linestyle": style[1:], "markersize": 4}
+            draw_band(ax, lengths, pressing, label, scale=results.scale(agent, f"{lengths[0]} probe", "press"), **line)
         ax.set(title=_named(agent), xlabel="Trials of training", xscale="log", ylim=(0, 1.03))
         ax.set_xticks(lengths, map(str, lengths), fontsize=9)
         ax.xaxis.set_minor_locator(NullLocator())
@@ -199,7 +203,7 @@ def plot_devaluation(results: Results, task: Task, place: str, with_policies: bo
     left, right = lower.subplots(1, 2, width_ratios=[1, 1.25])
     groups = {"not devalued (control)": (GREY, CONTROL), "devalued": (ORANGE, DEVALUED)}
     series = {
-        key: (colour, [results.get(a, "probe", seeking, group) for a in agents])
+        key: (colour, [results.estimate(a, "probe", seeking, group) for a in agents])
         for key, (colour, group) in groups.items()
     }
     _bars(left, [_named(agent) for agent in agents], series)
@@ -210,13 +214,15 @@ def plot_devaluation(results: Results, task: Task, place: str, with_policies: bo
     steps = results.points["retrain"]
     shown = np.unique(np.searchsorted(steps, [0, *np.geomspace(1, steps[-1], 80).round()]))
     for agent in agents:
-        draw_band(right, steps[shown], results.get(agent, "retrain", f"{followed} curve")[:, shown], plot_text(agent))
+        curve = agent, "retrain", f"{followed} curve"
+        scale = results.scale(*curve)
+        draw_band(right, steps[shown], results.get(*curve)[:, shown], plot_text(agent), scale.statistic, scale=scale)
     right.set_xscale("symlog", linthresh=max(steps[1], 1), linscale=0.3)
     right.set_xticks(ticks := [0, *(10**k for k in range(10) if 10**k <= steps[-1])], [f"{tick:,}" for tick in ticks])
     right.xaxis.set_minor_locator(NullLocator())
     right.set(xlabel="Steps of new experience (log scale)", xlim=(0, steps[-1]))
     right.set_title("How much experience does it take to adapt?", pad=22)
-    right.set_ylabel("Regret: value lost against the best policy" if task.mdp else "Return of the greedy policy")
+    right.set_ylabel("Median regret: value lost against the best policy" if task.mdp else "Return of the greedy policy")
     right.legend(fontsize=9, loc="center left", bbox_to_anchor=(1, 0.5))
-    _caption(figure, results, "Whiskers and bands")
+    _caption(figure, results, "Whiskers and bands", shown="Means (bars) and medians (lines)" if task.mdp else "Means")
     return figure

@@ -16,7 +16,6 @@ from tdmc_agents.lab.paradigm import Cast, Report, figure
 from tdmc_agents.lab.phases import CONTROL, DEVALUED, Phase
 from tdmc_agents.lab.protocol import Subjects, run_protocol
 from tdmc_agents.lab.results import Results
-from tdmc_agents.many.statistics import estimate, share
 from tdmc_agents.presets import Preset, find_preset
 from tdmc_agents.schedules import Linear, VisitCount
 
@@ -111,7 +110,11 @@ def run_task(
                 [" ".join(map(str, row)) for row in policies.tolist()]
             )
     for agent in agents if task.mdp is not None else ():
-        good = results.get(agent, "retrain", "regret curve") < task.tolerance()
+        tolerance = task.tolerance()  # it allows for a new optimum of 0
+        for phase in ("probe", "retrain"):
+            near = results.get(agent, phase, "regret") <= tolerance
+            results.measures[agent, DEVALUED, phase, "regret near optimum"] = near
+        good = results.get(agent, "retrain", "regret curve") <= tolerance
         first = np.where(good.any(axis=1), results.points["retrain"][good.argmax(axis=1)], np.inf)
         results.measures[agent, DEVALUED, "retrain", "steps to recover"] = first
         results.measures[agent, DEVALUED, "retrain", "recovered"] = good[:, -1]
@@ -120,8 +123,8 @@ def run_task(
 
 def _table(results: Results, task: Task) -> tuple[list[list[str]], str]:
     def cell(agent: str, phase: str, measure: str, spec: str, interval: bool = False) -> str:
-        values = results.get(agent, phase, measure)
-        return f"{estimate(values):{spec}}" if interval else f"{values.mean():{spec}}"
+        found = results.estimate(agent, phase, measure)
+        return f"{found if interval else found.value:{spec}}"
 
     if task.mdp is None:
         rows = [["agent", "outcome before", "outcome after", "retrained", "return before", "return after", "retrained"]]
@@ -135,17 +138,20 @@ def _table(results: Results, task: Task) -> tuple[list[list[str]], str]:
             "Outcome: the share of the greedy policy's steps that deliver it. Return: at the outcome's worth then.\n"
             "On a coarse grid a learned model can be wrong enough to plan toward the outcome.",
         )
-    rows = [["agent", "reach before", "reach after", "regret before", "regret after", "steps to recover", "recovered"]]
+    regrets = ["regret before", "regret after", "near optimum after"]
+    rows = [["agent", "reach before", "reach after", *regrets, "steps to recover", "recovered"]]
     for agent in results.agents:
-        steps = f"{estimate(results.get(agent, 'retrain', 'steps to recover'), 'median'):,.0f}".replace("inf", "never")
         reach = cell(agent, "train", "reach", ".0%"), cell(agent, "probe", "reach", ".0%", True)
         regret = cell(agent, "train", "regret", ".3f"), cell(agent, "probe", "regret", ".3f", True)
-        rows.append([agent, *reach, *regret, steps, f"{share(results.get(agent, 'retrain', 'recovered')):.0%}"])
+        near = cell(agent, "probe", "regret near optimum", ".0%", True)
+        steps = cell(agent, "retrain", "steps to recover", ",.0f", True).replace("inf", "never")
+        rows.append([agent, *reach, *regret, near, steps, cell(agent, "retrain", "recovered", ".0%", True)])
     return rows, (
         "After: just after the devaluation, with no new experience.\n"
-        "Reach: the chance that the greedy policy reaches the outcome. Regret: the exact value that it loses.\n"
-        "Steps to recover: the median until regret first falls under 5% of the optimum.\n"
-        f"Recovered: the share under it after {results.points['retrain'][-1]:,} steps."
+        "Reach: the chance that the greedy policy reaches the outcome. Regret: the median exact value that it loses.\n"
+        "Near optimum: the share whose regret is at most 5% of the optimum.\n"
+        "Steps to recover: the median until a subject is first near it. "
+        f"Recovered: the share near it after {results.points['retrain'][-1]:,} steps."
     )
 
 

@@ -20,8 +20,8 @@ from gym_tdmc.stack import Env, class_name, layers, state_numbers, time_limit
 from tdmc_agents.lab.measures import OutcomeShare, Reach, Return
 from tdmc_agents.lab.phases import Devaluation
 from tdmc_agents.many.cohort import Measure
-from tdmc_agents.many.measures import regret, value
-from tdmc_agents.planning import solve, start_values
+from tdmc_agents.measures import Regret, Value, Yardstick
+from tdmc_agents.planning import solve
 
 RANDOM_MDP = "TDMC-RandomMDP-v0"
 TIME_LIMIT = 200
@@ -110,13 +110,15 @@ class Task:
 
     def calls_for_change(self) -> bool:
         """Whether the best policy before the devaluation falls short after it."""
-        old, env = solve(self.env, self.gamma).policy, self.devalued_env
-        return solve(env, self.gamma).start_value - float(start_values(env, old, self.gamma)) > self.tolerance()
+        before, after = Yardstick.of(self.env, self.gamma), Yardstick.of(self.devalued_env, self.gamma)
+        old = solve(before.mdp, before.gamma, horizon=before.horizon).policy
+        # Within a horizon no fixed policy need be the best, so only what the devaluation adds to the regret counts.
+        return float(after.regret(old) - before.regret(old)) > self.tolerance()
 
     def tolerance(self) -> float:
         """The regret under which a policy has recovered: 5% of the new optimum or, if that is 0, of the old."""
-        new, old = (abs(solve(env, self.gamma).start_value) for env in (self.devalued_env, self.env))
-        return 0.05 * (new if new > 1e-6 * old else old)
+        new, old = (Yardstick.of(env, self.gamma).tolerance for env in (self.devalued_env, self.env))
+        return new if new > 1e-6 * old else old
 
     @property
     def followed(self) -> str:
@@ -131,4 +133,4 @@ class Task:
     def measures(self) -> dict[str, Measure]:
         if self.mdp is None:
             return {"return": Return(), "outcome share": OutcomeShare(states=self.states)}
-        return {"regret": regret, "value": value, "reach": Reach(self.states, time_limit(self.env))}
+        return {"regret": Regret(), "value": Value(), "reach": Reach(self.states, time_limit(self.env))}

@@ -10,7 +10,7 @@ from tdmc_agents.lab.paradigm import Cast, Report, figure
 from tdmc_agents.lab.phases import CONTROL, DEVALUED, Devaluation, Phase
 from tdmc_agents.lab.protocol import Subjects, run_protocol
 from tdmc_agents.lab.results import Results
-from tdmc_agents.many.statistics import estimate
+from tdmc_agents.measures import Scale
 
 CAST = Cast(
     ["value-free-habit", "q-learning", "model-based"],
@@ -37,9 +37,9 @@ def run(agents: Mapping[str, Subjects], seeds: int, **options: Any) -> Report:
     for agent in agents:
         for length in LENGTHS:
             control, devalued = (results.get(agent, f"{length} probe", "press", group) for group in (CONTROL, DEVALUED))
-            fall = results.measures[agent, DEVALUED, f"{length} probe", "fall"] = control - devalued
-            table.append(
-                [agent, f"{length:,}", f"{control.mean():.2f}", f"{devalued.mean():.2f}", f"{estimate(fall):.3f}"]
-            )
+            key = agent, DEVALUED, f"{length} probe", "fall"
+            results.measures[key], results.scales[key] = control - devalued, Scale((-1, 1))
+            fall = results.estimate(agent, f"{length} probe", "fall")
+            table.append([agent, f"{length:,}", f"{control.mean():.2f}", f"{devalued.mean():.2f}", f"{fall:.3f}"])
     legend = "The probability of pressing the lever, just after the food has lost its worth for the devalued group."
     return Report(results, table, legend, {"overtraining": figure("plot_overtraining", results, LENGTHS)})

@@ -20,9 +20,9 @@ from tdmc_agents.lab.phases import DEVALUED, Phase, environments, groups_of
 from tdmc_agents.lab.results import Results
 from tdmc_agents.lab.trials import CHOICE, Experimenter, Notebook
 from tdmc_agents.many.cohort import Cohort, Design, Measure, checkpoints
-from tdmc_agents.many.measures import named_measures
 from tdmc_agents.many.parallel import checked_seeds, over_seeds
 from tdmc_agents.many.stack import stacks
+from tdmc_agents.measures import named_measures, scale_of
 
 
 @dataclass(frozen=True)
@@ -56,23 +56,27 @@ class _Course:
                 cohort.revalue(phase.devalue.outcomes, phase.devalue.value, scale=phase.devalue.scale)
             if phase.replays:
                 cohort.rest(phase.replays)
-            taken = self.act(cohort, phase, results) | {
-                name: np.array(each(cohort)) for name, each in self.measures.items()
-            }
+            track = named_measures(phase.track)
+            measured = {**self.measures, **{f"{name} curve": each for name, each in track.items()}}
+            scales = {name: scale_of(each, cohort.env, cohort.gamma) for name, each in measured.items()}
+            taken = self.act(cohort, phase, track, results)
+            for name, each in self.measures.items():
+                taken[name] = np.array(each(cohort))
+                if (tolerance := scales[name].tolerance) is not None:
+                    taken[f"{name} near optimum"] = taken[name] <= tolerance
+            results.scales |= {(self.label, self.group, phase.name, name): scale for name, scale in scales.items()}
             results.measures |= {(self.label, self.group, phase.name, name): values for name, values in taken.items()}
         return results
 
-    def act(self, cohort: Cohort, phase: Phase, results: Results) -> dict[str, Any]:
+    def act(self, cohort: Cohort, phase: Phase, track: Mapping[str, Measure], results: Results) -> dict[str, Any]:
         budget, notebook = phase.budget, Notebook() if self.trials else None
         plain = notebook is None and (phase.learning or budget.steps == 0)
         cohort.make_learner = (
             Learner if plain else functools.partial(Experimenter, learning=phase.learning, notebook=notebook)
         )
         points = checkpoints(budget, phase.points)
-        deferred = {name: each for name, each in phase.track.items() if callable(each) and takes_policies(each)}
-        tracked = cohort.learn(
-            budget, points, named_measures({**phase.track, **dict.fromkeys(deferred, greedy_policy)})
-        )
+        deferred = {name: each for name, each in track.items() if takes_policies(each)}
+        tracked = cohort.learn(budget, points, {**track, **dict.fromkeys(deferred, greedy_policy)})
         tracked |= {name: each(cohort, policies=tracked[name]) for name, each in deferred.items()}  # type: ignore[call-arg]
         taken = {f"{name} curve": values for name, values in tracked.items()}
         if tracked:

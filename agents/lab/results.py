@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from tdmc_agents.core.settings import one_of
 from tdmc_agents.lab.phases import DEVALUED, EVERYONE
-from tdmc_agents.many.statistics import estimate, share
+from tdmc_agents.many.statistics import Estimate, share
+from tdmc_agents.measures import Scale
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +31,8 @@ class Results:
     points: dict[str, NDArray[np.int64]] = field(default_factory=dict)
     choices: dict[tuple[str, str, str], dict[str, NDArray[Any]]] = field(default_factory=dict)
     medians: set[str] = field(default_factory=set)
-    """The measures that the summary gives by their median, and not their mean."""
+    """The measures that the summary gives by their median, and not their mean. A regret always is."""
+    scales: dict[Key, Scale] = field(default_factory=dict)
 
     @property
     def agents(self) -> list[str]:
@@ -38,6 +40,23 @@ class Results:
 
     def get(self, agent: str, phase: str, measure: str, group: str | None = None) -> NDArray[Any]:
         """One measure of each subject, by default in the devalued group."""
+        return self.measures[self._key(agent, phase, measure, group)]
+
+    def scale(self, agent: str, phase: str, measure: str, group: str | None = None) -> Scale:
+        return self.scales.get(self._key(agent, phase, measure, group), Scale())
+
+    def estimate(self, agent: str, phase: str, measure: str, group: str | None = None) -> Estimate:
+        """One measure over the subjects, as the summary gives it."""
+        return self._summed_up(self._key(agent, phase, measure, group))[1]
+
+    def _summed_up(self, key: Key) -> tuple[str, Estimate]:
+        values, scale = self.measures[key], self.scales.get(key, Scale())
+        if values.dtype == bool:
+            return "share", share(values)
+        statistic = "median" if key[3] in self.medians else scale.statistic
+        return statistic, scale.estimate(values, statistic)
+
+    def _key(self, agent: str, phase: str, measure: str, group: str | None) -> Key:
         key: Any = (
             agent,
             group or (DEVALUED if any(key[1] == DEVALUED for key in self.measures) else EVERYONE),
@@ -50,7 +69,7 @@ class Results:
                 key[depth],
                 list(dict.fromkeys(k[depth] for k in self.measures if k[:depth] == key[:depth])),
             )
-        return self.measures[key]
+        return key
 
     def _numbers(self) -> list[tuple[Key, NDArray[Any]]]:
         return [(key, values) for key, values in self.measures.items() if values.ndim == 1]
@@ -66,27 +85,28 @@ class Results:
         return pd.concat(map(pd.DataFrame, blocks.values()), ignore_index=True)
 
     def summary(self) -> pd.DataFrame:
-        """Each measure over the subjects, with its 95% interval: exact for a share, and otherwise by bootstrap."""
+        """Each measure over the subjects, with its 95% interval or the reason why that is withheld."""
         import pandas as pd
 
         rows = []
         for key, values in self._numbers():
             if values.dtype.kind in "biuf":
-                statistic = "share" if values.dtype == bool else "median" if key[3] in self.medians else "mean"
-                found = share(values) if statistic == "share" else estimate(values, statistic)
-                rows.append((*key, len(values), statistic, *found))
-        return pd.DataFrame(rows, columns=[*KEY, "subjects", "statistic", "value", "low", "high"])
+                statistic, found = self._summed_up(key)
+                rows.append((*key, len(values), statistic, *found, found.withheld))
+        return pd.DataFrame(rows, columns=[*KEY, "subjects", "statistic", "value", "low", "high", "withheld"])
 
     def curves(self) -> pd.DataFrame:
-        """The mean of each tracked number over the subjects at each point of its phase, with its 95% interval."""
+        """Each tracked number over the subjects at each point of its phase, as in `summary`."""
         import pandas as pd
 
         rows = []
-        for (*labels, phase, name), values in self.measures.items():
+        for key, values in self.measures.items():
+            *labels, phase, name = key
             if name.endswith(" curve") and values.ndim == 2:
-                points = zip(self.points[phase], *estimate(values), strict=True)
-                rows += [(*labels, phase, name.removesuffix(" curve"), *point) for point in points]
-        return pd.DataFrame(rows, columns=[*KEY, "point", "value", "low", "high"])
+                statistic, found = self._summed_up(key)
+                points = zip(self.points[phase], *found, found.withheld, strict=True)
+                rows += [(*labels, phase, name.removesuffix(" curve"), x, statistic, *rest) for x, *rest in points]
+        return pd.DataFrame(rows, columns=[*KEY, "point", "statistic", "value", "low", "high", "withheld"])
 
     def trials(self) -> pd.DataFrame:
         """One row for each choice. A trial is an episode, and `step` counts the choices within it."""
@@ -106,6 +126,7 @@ class Results:
         """Add another protocol's results for the same subjects, with `prefix` before the names of its phases."""
         self.subjects |= other.subjects
         self.measures |= {(a, g, prefix + phase, m): values for (a, g, phase, m), values in other.measures.items()}
+        self.scales |= {(a, g, prefix + phase, m): scale for (a, g, phase, m), scale in other.scales.items()}
         self.choices |= {(a, g, prefix + phase): columns for (a, g, phase), columns in other.choices.items()}
         self.points |= {prefix + phase: points for phase, points in other.points.items()}
 
@@ -124,4 +145,5 @@ class Results:
                 for key, columns in first.choices.items()
             },
             first.medians,
+            first.scales,
         )

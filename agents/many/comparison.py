@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -14,22 +15,26 @@ from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.making import GRID_ARGUMENTS
 from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.models import NoModelError
-from gym_tdmc.stack import Env
+from gym_tdmc.stack import Env, time_limit
 from tdmc_agents.core.agent import Agent
-from tdmc_agents.core.budget import Budget
+from tdmc_agents.core.budget import Budget, StepCapWarning
 from tdmc_agents.core.declaration import algorithm
 from tdmc_agents.core.settings import one_of
+from tdmc_agents.evaluation import STEP_CAP
 from tdmc_agents.many.cohort import Measure
-from tdmc_agents.many.measures import Score, regret, seconds
 from tdmc_agents.many.parallel import check_unlogged, checked_seeds, env_and_maker
 from tdmc_agents.many.runs import Runs, train_many
-from tdmc_agents.many.statistics import STATISTICS, Estimate, estimate, probability_of_improvement
+from tdmc_agents.many.statistics import MISSING, STATISTICS, Estimate, probability_of_improvement, share
+from tdmc_agents.measures import MEASURES, Regret, Score
+from tdmc_agents.measures.scale import NEAR_OPTIMUM
+from tdmc_agents.measures.score import CUT_OFF
+from tdmc_agents.measures.yardstick import ADD_A_LIMIT, NEAR
 from tdmc_agents.presets import Preset, find_preset
 
 if TYPE_CHECKING:
     import pandas as pd
 
-CURVES = ("regret", "score", "return")
+CURVES = ("regret", "episode_regret", "score", "return")
 CURVE_EPISODES = 10
 SHARES = np.geomspace(1e-3, 1, 31)
 """Where in the budget the curves are measured. Agents differ in speed by factors, so these are even on a log scale."""
@@ -45,33 +50,70 @@ class Comparison:
     """The name of the curve to draw, in each of `runs`."""
     gamma: float | None
     """The discount of the regret, or None if the environment has no model."""
+    episodic: bool = False
+    """Whether the exact return and regret within a time limit were taken too."""
+
+    @property
+    def all_scored(self) -> bool:
+        return all(np.isfinite(runs.final("score")).all() for runs in self.runs.values())
+
+    @property
+    def judged_by(self) -> str:
+        """The measure in which one seed beats another. Scores cannot tell apart policies that never end."""
+        return "score" if self.all_scored or self.gamma is None else "regret"
+
+    @property
+    def notes(self) -> list[str]:
+        """How to read the table."""
+        notes = [] if self.gamma is None else [f"Near the optimum: a regret of at most {NEAR:.0%} of it."]
+        if self.episodic:
+            notes.append("Episode return and regret: exact and undiscounted, within the time limit.")
+        if not self.all_scored:
+            notes.append(f"Some seeds have no finite score, because of {CUT_OFF}. To score them, {ADD_A_LIMIT}.")
+        if len(self.runs) > 1:
+            notes.append(f"P(beats): the chance that a seed has a better {self.judged_by} than one of the other's.")
+        return notes
+
+    def _beats(self, ours: Runs, theirs: Runs) -> Estimate:
+        sign = 1 if self.judged_by == "score" else -1
+        sides = [sign * runs.final(self.judged_by) for runs in (ours, theirs)]
+        if np.isnan(np.concatenate(sides)).any():
+            return Estimate.of(np.nan, withheld=MISSING)
+        return probability_of_improvement(sides[0], sides[1])
 
     def _estimates(self, name: str) -> dict[str, Estimate]:
         runs = self.runs[name]
-        score = runs.final("score")
-        figures = {"seeds": Estimate(len(runs), np.nan, np.nan), "steps": estimate(runs.final("timesteps"))}
-        figures["seconds a seed"] = Estimate(np.median(runs.final("seconds")), np.nan, np.nan)
-        figures |= {f"{words} score": estimate(score, statistic) for statistic, words in STATISTICS.items()}
+        figures = {"seeds": Estimate.of(len(runs)), "steps": Estimate.of(runs.final("timesteps").mean())}
+        figures["seconds a seed"] = Estimate.of(np.median(runs.final("seconds")))
         if self.gamma is not None:
-            figures[f"mean regret, gamma {self.gamma:g}"] = estimate(runs.final("regret"))
-        for other, theirs in self.runs.items():
-            if other != name:
-                figures[f"P(beats {other})"] = probability_of_improvement(score, theirs.final("score"))
-        return figures
+            regret = runs.estimates("regret")
+            figures[f"median regret, gamma {self.gamma:g}"] = regret["median"]
+            figures[NEAR_OPTIMUM] = regret[NEAR_OPTIMUM]
+            figures[f"mean regret, gamma {self.gamma:g}"] = regret["mean"]
+        for measure in ("episode_return", "episode_regret") if self.episodic else ():
+            figures[f"median {measure.replace('_', ' ')}"] = runs.scale(measure).estimate(runs.final(measure), "median")
+        figures |= {f"{STATISTICS[statistic]} score": each for statistic, each in runs.estimates("score").items()}
+        if not self.all_scored:
+            figures["share without a finite score"] = share(~np.isfinite(runs.final("score")))
+        return figures | {f"P(beats {k})": self._beats(runs, theirs) for k, theirs in self.runs.items() if k != name}
 
     @functools.cached_property
     def _figures(self) -> dict[str, dict[str, Estimate]]:
         return {name: self._estimates(name) for name in self.runs}
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each agent and figure: its value, and the ends of its 95% interval."""
+        """One row for each agent and figure: its value, and the ends of its 95% interval or why they are withheld."""
         import pandas as pd
 
-        rows = [(name, key, *each) for name, figures in self._figures.items() for key, each in figures.items()]
-        return pd.DataFrame(rows, columns=["algo", "figure", *Estimate._fields])
+        rows = [
+            (name, key, *each, each.withheld)
+            for name, figures in self._figures.items()
+            for key, each in figures.items()
+        ]
+        return pd.DataFrame(rows, columns=["algo", "figure", *Estimate._fields, "withheld"])
 
     def __str__(self) -> str:
-        """A table with a column for each agent."""
+        """A table with a column for each agent, and how to read it."""
         import pandas as pd
 
         cells = {
@@ -83,7 +125,8 @@ class Comparison:
         }
         shared = [key for key in next(iter(cells.values())) if not key.startswith("P(")]
         chances = [f"P(beats {name})" for name in cells if len(cells) > 1]
-        return pd.DataFrame(cells, index=shared + chances).to_string(na_rep="-")
+        table = pd.DataFrame(cells, index=shared + chances).to_string(na_rep="-")
+        return "\n".join([table, "", *self.notes]).rstrip()
 
 
 def _own_settings(algos: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -136,7 +179,8 @@ def compare(
             their presets' budgets, and DQN has its own.
         dqn_seeds: DQN trains on only the first so many seeds.
         settings: `name` goes to each tabular agent that has it, "gamma" to DQN too, and `algo.name` to one agent.
-        curve: What to follow through training: "regret" where there is a model, else "score"; or "return".
+        curve: What to follow through training: "regret" where there is a model, else "score"; or "return" or
+            "episode_regret".
     """
     if not isinstance(env, str | os.PathLike):
         raise TypeError(f"Each agent may need its own grid, so give an id or a CSV file, and not {env!r}")
@@ -163,27 +207,32 @@ def compare(
 
     gamma = max(gammas) if all(map(_has_model, envs.values())) else None
     curve = one_of("curve", curve or ("score" if gamma is None else "regret"), CURVES)
-    if curve == "regret" and gamma is None:
+    if curve.endswith("regret") and gamma is None:
         raise NoModelError(f"Regret needs a model, and {env} has none. Follow the score or the return.")
+    # The exact figures cost a pass over the model for each step of the limit.
+    episodic = gamma is not None and all(time_limit(each) <= STEP_CAP for each in envs.values())
     final: dict[str, Measure] = {"score": Score(score_episodes)}
-    final |= {} if gamma is None else {"regret": functools.partial(regret, gamma=gamma)}
-    track: dict[str, Measure] = {"seconds": seconds}
+    final |= {} if gamma is None else {"regret": Regret(gamma)}
+    final |= {name: MEASURES[name] for name in ("episode_return", "episode_regret") if episodic}
+    track: dict[str, Measure] = {"seconds": MEASURES["seconds"]}
     if curve != "return":
-        track[curve] = Score(CURVE_EPISODES) if curve == "score" else final["regret"]
-    runs = {
-        name: train_many(
-            classes[name],
-            makers[name],
-            listed if name in tabular else listed[:n_dqn],
-            **preset.budget,
-            n_jobs=n_jobs,
-            keep="summary",
-            points=np.ceil(SHARES * (preset.total_episodes or preset.total_timesteps or 0)).astype(int).tolist(),
-            track=track,
-            final=final,
-            progress_bar=progress_bar,
-            **preset.settings,
-        )
-        for name, preset in chosen.items()
-    }
-    return Comparison(runs, chosen, curve, gamma)
+        track[curve] = Score(CURVE_EPISODES) if curve == "score" else (MEASURES | final)[curve]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*no finite score", StepCapWarning)  # the table says so
+        runs = {
+            name: train_many(
+                classes[name],
+                makers[name],
+                listed if name in tabular else listed[:n_dqn],
+                **preset.budget,
+                n_jobs=n_jobs,
+                keep="summary",
+                points=np.ceil(SHARES * (preset.total_episodes or preset.total_timesteps or 0)).astype(int).tolist(),
+                track=track,
+                final=final,
+                progress_bar=progress_bar,
+                **preset.settings,
+            )
+            for name, preset in chosen.items()
+        }
+    return Comparison(runs, chosen, curve, gamma, episodic)

@@ -49,12 +49,16 @@ class Ledger:
         return episodes
 
     def curves(self) -> dict[str, NDArray[np.float64]]:
-        """The mean return and length in each interval, and the episodes so far.
+        """The mean return and length in each interval, NaN if no episode ended in it, and the episodes so far."""
+        return self._means(self.sums) | {"episodes": self.sums[EPISODES].cumsum(axis=1)}
 
-        An interval in which no episode ended repeats the one before, or is NaN if none has ended yet.
-        """
-        counts = self.sums[EPISODES]
-        latest = np.maximum.accumulate(np.where(counts > 0, np.arange(counts.shape[1]), 0), axis=1)
+    def finals(self) -> dict[str, NDArray[np.float64]]:
+        """The mean return and length in the last interval or, if no episode ended in it, in the budget's last tenth."""
+        recent = np.append(0, self.edges[:-1]) >= 0.9 * self.edges[-1]
+        last = self.sums[:, :, -1]
+        return self._means(np.where(last[EPISODES] > 0, last, self.sums[:, :, recent].sum(axis=2)))
+
+    @staticmethod
+    def _means(sums: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
         with np.errstate(invalid="ignore"):
-            returns, lengths = (np.take_along_axis(self.sums[row] / counts, latest, axis=1) for row in (RETURNS, STEPS))
-        return {"return": returns, "length": lengths, "episodes": counts.cumsum(axis=1)}
+            return {"return": sums[RETURNS] / sums[EPISODES], "length": sums[STEPS] / sums[EPISODES]}

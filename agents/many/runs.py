@@ -6,25 +6,28 @@ import bisect
 import functools
 import itertools
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gym_tdmc.compiler.batch import bytes_per_copy
 from gym_tdmc.limits import check_size
-from gym_tdmc.mdp import TabularMDP
 from tdmc_agents.core.agent import Agent
-from tdmc_agents.core.budget import Budget
+from tdmc_agents.core.budget import Budget, StepCapWarning
 from tdmc_agents.core.logger import run_folder
 from tdmc_agents.core.settings import one_of
 from tdmc_agents.many.aggregate import write_aggregate
 from tdmc_agents.many.cohort import Cohort, Design, Measure, checkpoints
-from tdmc_agents.many.measures import MEASURES, named_measures, regret, seconds, value
 from tdmc_agents.many.parallel import checked_seeds, design_of, over_seeds, progress_over
-from tdmc_agents.many.statistics import STATISTICS, estimate
+from tdmc_agents.many.statistics import STATISTICS, Estimate
+from tdmc_agents.measures import MEASURES, Scale, Score, named_measures, scale_of
+from tdmc_agents.measures.scale import NEAR_OPTIMUM
+from tdmc_agents.measures.score import CUT_OFF
+from tdmc_agents.measures.yardstick import ADD_A_LIMIT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,12 +43,14 @@ class Curves:
     unit: str
     x: NDArray[np.int64]
     values: NDArray[np.float64]
+    scale: Scale = field(default_factory=Scale)
 
 
 @dataclass
 class _Block:
     curves: dict[str, NDArray[Any]]
     finals: dict[str, NDArray[Any]]
+    scales: dict[str, Scale]
     cohort: Cohort | None
 
 
@@ -57,14 +62,27 @@ def _train(
     final: dict[str, Measure],
     keep: bool,
 ) -> _Block:
+    final = {"seconds": MEASURES["seconds"], **final}
+    # A measure that cannot be taken here fails now, before any training.
+    scales = {name: scale_of(measure, cohort.env, cohort.gamma) for name, measure in (track | final).items()}
     tracked = cohort.learn(budget, points, track, keep)
     finals = {
         "timesteps": cohort.table("num_timesteps").copy(),
         "episodes": cohort.table("num_episodes").copy(),
-        "seconds": seconds(cohort),
         **{name: np.array(measure(cohort)) for name, measure in final.items()},
     }
-    return _Block(cohort.ledger.curves() | tracked, finals, cohort.pack() if keep else None)
+    finals |= {name: values for name, values in cohort.ledger.finals().items() if name not in finals | track}
+    return _Block(cohort.ledger.curves() | tracked, finals, scales, cohort.pack() if keep else None)
+
+
+def _report_cut_off(scores: NDArray[np.float64]) -> None:
+    if count := int((~np.isfinite(scores)).sum()):
+        warnings.warn(
+            f"{count:,} of {len(scores):,} seeds have no finite score, because of {CUT_OFF}. "
+            f"To score them, {ADD_A_LIMIT}.",
+            StepCapWarning,
+            stacklevel=3,
+        )
 
 
 class Runs(Sequence[Any]):
@@ -77,6 +95,7 @@ class Runs(Sequence[Any]):
         self.settings, self.seeds, self.budget, self._points = dict(design.settings), seeds, budget, points
         self._curves = {name: np.concatenate([block.curves[name] for block in blocks]) for name in blocks[0].curves}
         self._finals = {name: np.concatenate([block.finals[name] for block in blocks]) for name in blocks[0].finals}
+        self._scales = blocks[0].scales
         for name, curve in self._curves.items():
             self._finals.setdefault(name, curve[:, -1])
         self._cohorts = [block.cohort for block in blocks if block.cohort is not None]
@@ -117,35 +136,79 @@ class Runs(Sequence[Any]):
         return self.measure(lambda cohort: getattr(cohort, name) if derived else cohort.table(name))
 
     def final(self, name: str = "return") -> NDArray[Any]:
-        """One number for each seed: the end of a curve, "timesteps", "seconds", "value", "regret" or "score"."""
+        """One number for each seed: the end of a curve, "timesteps", or a measure with a name, such as "regret"."""
         if one_of("The measure", name, self._finals | MEASURES) not in self._finals:
-            self._finals[name] = self.measure(MEASURES[name])
+            measure, first = MEASURES[name], self._kept()[0]
+            self._scales[name] = scale_of(measure, first.env, first.gamma)
+            self._finals[name] = self.measure(measure)
+            if isinstance(measure, Score):
+                _report_cut_off(self._finals[name])
         return self._finals[name]
+
+    def scale(self, name: str) -> Scale:
+        """How a measure that has been taken is summed up over the seeds."""
+        return self._scales.get(name, Scale())
+
+    def estimates(self, name: str, confidence: float = 0.95) -> dict[str, Estimate]:
+        """Each statistic of a final measure. A regret leads with its median and the share of seeds near the optimum."""
+        values, scale = self.final(name), self.scale(name)
+        found = {statistic: scale.estimate(values, statistic, confidence) for statistic in STATISTICS}
+        if scale.tolerance is None:
+            return found
+        near = scale.near_optimum(values, confidence)
+        return {"median": found["median"], NEAR_OPTIMUM: near, "iqm": found["iqm"], "mean": found["mean"]}
 
     @property
     def curve_names(self) -> list[str]:
         return list(self._curves)
 
     def curves(self, name: str = "return") -> Curves:
-        """The "return", "length" or "episodes" in each interval of the budget, or a tracked measure, from step 0."""
+        """The "return", "length" or "episodes" in each interval of the budget, or a tracked measure, from step 0.
+
+        A seed's return and length are NaN in an interval in which none of its episodes ended.
+        """
         values = self._curves[one_of("The curve", name, self._curves)]
         x = np.append(0, self._points) if values.shape[1] > len(self._points) else self._points
-        return Curves(name, "steps" if self.budget.episodes is None else "episodes", x, values)
+        return Curves(name, "steps" if self.budget.episodes is None else "episodes", x, values, self.scale(name))
 
-    def mean_steps(self) -> NDArray[np.float64]:
-        """The steps taken by each point, on average over the seeds. With a budget in steps, those are the points."""
-        if self.budget.episodes is None:
-            return self._points.astype(np.float64)
-        episodes = np.diff(self._curves["episodes"], axis=1, prepend=0)
-        return np.nancumsum(episodes * self._curves["length"], axis=1).mean(axis=0)
+    def pooled_curves(self, name: str = "return") -> Curves:
+        """`curves`, with intervals joined until an episode of every seed has ended in each. They stop where none does.
+
+        Leaving out the seeds that are in the middle of an episode would favour those whose episodes are short.
+        """
+        curves = self.curves(name)
+        if len(curves.x) > len(self._points) or name == "episodes":
+            return curves
+        episodes = self._curves["episodes"]
+        counts, ends, before = np.diff(episodes, axis=1, prepend=0), [], np.zeros(len(self))
+        for point, so_far in enumerate(episodes.T):
+            if (so_far > before).all():
+                ends.append(point)
+                before = so_far
+        if len(ends) == len(curves.x):
+            return curves
+        values = np.empty((len(self), len(ends)))
+        for column, (previous, end) in enumerate(itertools.pairwise([-1, *ends])):
+            means, weights = (each[:, previous + 1 : end + 1] for each in (curves.values, counts))
+            values[:, column] = np.average(np.where(weights > 0, means, 0), axis=1, weights=weights)
+        return replace(curves, x=curves.x[ends], values=values)
+
+    def mean_steps(self, points: ArrayLike | None = None) -> NDArray[np.float64]:
+        """The steps taken by each point, or by some of them, on average over the seeds."""
+        steps = self._points.astype(np.float64)
+        if self.budget.episodes is not None:
+            episodes = np.diff(self._curves["episodes"], axis=1, prepend=0)
+            steps = np.nancumsum(episodes * self._curves["length"], axis=1).mean(axis=0)
+        return steps if points is None else np.append(0, steps)[np.searchsorted(np.append(0, self._points), points)]
 
     def summary(self, *measures: str, confidence: float = 0.95) -> pd.DataFrame:
-        """The mean, median and interquartile mean, with intervals, of some final measures or of all taken so far."""
+        """The `estimates` of some final measures, or of all taken so far. `withheld` says why an interval is NaN."""
         import pandas as pd
 
         names = measures or [name for name, values in self._finals.items() if values.ndim == 1]
-        index = pd.MultiIndex.from_product([names, list(STATISTICS)], names=["measure", "statistic"])
-        return pd.DataFrame([estimate(self.final(name), statistic, confidence) for name, statistic in index], index)
+        rows = {(name, key): each for name in names for key, each in self.estimates(name, confidence).items()}
+        index = pd.MultiIndex.from_tuples(rows, names=["measure", "statistic"])
+        return pd.DataFrame([(*each, each.withheld) for each in rows.values()], index, [*Estimate._fields, "withheld"])
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each seed, with every final measure taken so far."""
@@ -196,8 +259,8 @@ def train_many(
         keep: "agents", or "summary" for only the curves and measures, in memory that grows with neither the steps
             nor the tables.
         points: How many points each curve has, or the counts of steps or episodes at which they are.
-        track: Measures to take at each point: "value", "regret", "score", "seconds", or a dict of functions of a
-            `Cohort`.
+        track: Measures to take at each point: "score", "value", "regret", "episode_return", "episode_regret",
+            "seconds", or a dict of functions of a `Cohort`.
         final: Measures to take at the end.
         tensorboard_log: A folder in which all the seeds together make one run.
         verbose: Whether to print `Runs.summary` at the end.
@@ -211,8 +274,7 @@ def train_many(
         each = bytes_per_copy(design.make_agent(0, example), in_use=True)
         check_size(each * len(listed), f'Keeping {len(listed):,} agents, as keep="summary" would not,')
     tracked, finals = named_measures(track), named_measures(final)
-    if any(measure in (value, regret) for measure in finals.values()):
-        TabularMDP.from_env(example)  # with no model, fail before training
+    check_size(len(listed) * len(edges) * (3 + len(tracked)) * 8, f"Curves of {len(listed):,} seeds")
     folder = (
         None if tensorboard_log is None else run_folder(os.fspath(tensorboard_log), tb_log_name or design.algo.__name__)
     )
@@ -221,9 +283,12 @@ def train_many(
         blocks = over_seeds(work, design, example, listed, budget.expected_steps, n_jobs, progress=progress)
     runs = Runs(design, listed, budget, edges, blocks)
     budget.report_cap(budget.last_episode - int(runs.final("episodes").min()))
+    for name, measure in (tracked | finals).items():
+        if isinstance(measure, Score):
+            _report_cut_off(runs.final(name))
     if folder is not None:
         write_aggregate(runs, folder)
     if verbose:
         print(f"{runs.name}, {len(runs):,} seeds, with 95% intervals:")
-        print(runs.summary().to_string(float_format="{:.6g}".format))
+        print(runs.summary().to_string(float_format="{:.6g}".format, na_rep="-"))
     return runs

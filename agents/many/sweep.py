@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.limits import check_size
+from gym_tdmc.making import make_env
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.declaration import algorithm
 from tdmc_agents.core.logger import Logger, run_folder, write_hyperparameters
@@ -21,6 +24,9 @@ from tdmc_agents.many.parallel import check_unlogged, checked_seeds, default_set
 from tdmc_agents.many.search import Point, Search
 from tdmc_agents.many.statistics import Estimate
 from tdmc_agents.many.store import Store
+from tdmc_agents.measures import Scale
+from tdmc_agents.measures.score import CUT_OFF
+from tdmc_agents.measures.yardstick import ADD_A_LIMIT, may_never_end
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -30,6 +36,7 @@ if TYPE_CHECKING:
 ENV = "env."
 """Marks an argument of the environment among the names of a grid."""
 MOST_HPARAMS_ROWS = 500
+BYTES_A_RESULT = 150
 Grid = Mapping[str, Iterable[Any]]
 
 
@@ -56,6 +63,8 @@ class Sweep:
     ranking: list[int]
     """The points that did not fail, from best to worst."""
     best: Point
+    scales: dict[int, Scale]
+    """The measure's scale at each point that did not fail."""
     fresh_seeds: list[int] = field(default_factory=list)
     fresh_values: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
     n_trained: int = 0
@@ -73,7 +82,20 @@ class Sweep:
     @property
     def fresh(self) -> Estimate | None:
         """The winner on seeds that did not choose it. Report this: its figure in the sweep is flattered by luck."""
-        return self.criterion.estimate(self.fresh_values) if self.fresh_seeds else None
+        return self.criterion.estimate(self.fresh_values, self.scales[self.ranking[0]]) if self.fresh_seeds else None
+
+    @property
+    def fresh_near_optimum(self) -> Estimate | None:
+        """For a regret, the share of those seeds that are near the optimum."""
+        scale = self.scales[self.ranking[0]]
+        return scale.near_optimum(self.fresh_values) if self.fresh_seeds and scale.tolerance is not None else None
+
+    @functools.cached_property
+    def near_optimum(self) -> Estimate | None:
+        """For a regret, the share of each point's seeds that are near the optimum."""
+        if self.scales[self.ranking[0]].tolerance is None:
+            return None
+        return _by_scale(self.values, self.scales, lambda values, scale: scale.near_optimum(values))
 
     def _cells(self, index: int) -> dict[str, Any]:
         return {name: v if isinstance(v, int | float) else label(v) for name, v in self.points[index].items()}
@@ -83,9 +105,13 @@ class Sweep:
         import pandas as pd
 
         order = [*self.ranking, *self.failures]
-        columns = zip((self.criterion.statistic, "low", "high"), self.estimates, strict=True)
+        columns = dict(zip((self.criterion.statistic, "low", "high"), self.estimates, strict=True))
+        columns["withheld"] = self.estimates.withheld
+        if self.near_optimum is not None:
+            columns |= zip(("near_optimum", "near_low", "near_high"), self.near_optimum, strict=True)
         frame = pd.DataFrame([self._cells(index) for index in order], index=pd.Index(order, name="point"))
-        return frame.assign(**{name: c[order] for name, c in columns}, error=[self.failures.get(i, "") for i in order])
+        errors = [self.failures.get(index, "") for index in order]
+        return frame.assign(**{name: column[order] for name, column in columns.items()}, error=errors)
 
     def seeds_frame(self) -> pd.DataFrame:
         """One row for each point and seed, the winner's fresh seeds included."""
@@ -107,10 +133,49 @@ class Sweep:
             logger = Logger(root / f"point_{index}")
             write_hyperparameters(logger, self._cells(index))
             for suffix, column in zip(("", "_low", "_high"), self.estimates, strict=True):
-                logger.record(tag + suffix, column[index])
+                if np.isfinite(column[index]):
+                    logger.record(tag + suffix, column[index])
             logger.dump()
             logger.close()
         return root
+
+
+def _by_scale(values: NDArray[np.float64], scales: Mapping[int, Scale], sum_up: Callable[..., Estimate]) -> Estimate:
+    """An estimate for each point, made at once for all that share a scale. Points that have none have failed."""
+    groups: dict[Scale, list[int]] = {}
+    for index, scale in scales.items():
+        groups.setdefault(scale, []).append(index)
+    numbers, reasons = np.full((3, values.shape[1]), np.nan), np.full(values.shape[1], "failed", object)
+    for scale, indices in groups.items():
+        found = sum_up(values[:, indices], scale)
+        numbers[:, indices], reasons[indices] = found, found.withheld
+    return Estimate.of(*numbers, withheld=reasons)
+
+
+def _scales(trial: Trial, env: Any, points: Mapping[int, Point]) -> dict[int, Scale]:
+    names = {index: label(point.env_args) for index, point in points.items()}
+    distinct = {names[index]: point.env_args for index, point in points.items()}
+    found = {name: trial.scale(make_env(env, **arguments)) for name, arguments in distinct.items()}
+    return {index: found[name] for index, name in names.items()}
+
+
+def _usual_measure(env: Any, point: Point) -> str:
+    """The score, unless a policy could go on for ever, and so have no finite one."""
+    try:
+        return "regret" if may_never_end(make_env(env, **point.env_args)) else "score"
+    except Exception:  # the search meets the same error, and reports it as this point's
+        return "score"
+
+
+def _refusal_to_rank(criterion: Criterion, reason: str) -> ValueError:
+    way_out = f'Measure "regret" if there is a model, or {ADD_A_LIMIT}.'
+    if criterion.measure == "return":
+        cause, way_out = "runs in whose last tenth no episode ended", f"{way_out} Raise the budget if it has one."
+    elif criterion.measure == "score":
+        cause = CUT_OFF
+    else:
+        cause, way_out = "policies that loop for ever", f"Use a gamma below 1, or {ADD_A_LIMIT}."
+    return ValueError(f"The points cannot be ranked by {criterion}: {reason}, because of {cause}. {way_out}")
 
 
 def sweep(
@@ -124,7 +189,7 @@ def sweep(
     env_grid: Grid | None = None,
     settings: Mapping[str, Any] | None = None,
     env_args: Mapping[str, Any] | None = None,
-    measure: str = "score",
+    measure: str | None = None,
     statistic: str | None = None,
     threshold: float | None = None,
     score_episodes: int = 100,
@@ -142,9 +207,11 @@ def sweep(
         grid, env_grid: The values to try for the agent's settings, and for the arguments of `gym_tdmc.making.make_env`.
         settings, env_args: Those that stay fixed.
         measure: "score", the mean return of `score_episodes` greedy episodes; the greedy policy's exact "value" or
-            "regret", under the largest gamma of the sweep; or the mean "return" in the last tenth of training.
+            "regret", under the largest gamma of the sweep; its exact "episode_return" or "episode_regret", within the
+            time limit; or the mean "return" in the last tenth of training. The default is "score", or "regret" if
+            there is no threshold and the model shows that an episode could go on for ever.
         statistic: "mean", "median", "iqm", or the "share" of seeds that reach `threshold`. The default is "share" if
-            there is a threshold, and "mean" if not.
+            there is a threshold, "iqm" for a regret, and otherwise "mean".
         sample: Try only this many points, drawn with `sample_seed`.
         fresh_seeds: How many seeds score the winner again; by default, as many as chose it.
         store: A folder that keeps each job as it ends. What is already there is not run again.
@@ -152,7 +219,6 @@ def sweep(
     if not isinstance(env, str | os.PathLike):
         raise TypeError(f"A sweep makes its environments itself, so give an id or a CSV file, and not {env!r}")
     algo, budget, listed = algorithm(algo), Budget.of(total_timesteps, total_episodes), checked_seeds(seeds)
-    criterion = Criterion(measure, statistic or ("mean" if threshold is None else "share"), threshold)
     n_fresh = len(listed) if fresh_seeds is None else checked_number("fresh_seeds", fresh_seeds, int, 0)
     settings, env_args = dict(settings or {}), dict(env_args or {})
     agent_axes, env_axes = checked_axes(grid or {}, settings), checked_axes(env_grid or {}, env_args)
@@ -160,17 +226,19 @@ def sweep(
     check_unlogged(settings | agent_axes)
     axes = agent_axes | {ENV + name: values for name, values in env_axes.items()}
     varied = grid_points(axes, sample, sample_seed)
+    n_runs = len(varied) * len(listed) + n_fresh
+    check_size(n_runs * BYTES_A_RESULT, f"The results of {n_runs:,} runs")
+    fresh = checked_seeds(range(max(listed) + 1, max(listed) + 1 + n_fresh)) if n_fresh else []
     points = [
         Point(settings | {name: v[name] for name in agent_axes}, env_args | {name: v[ENV + name] for name in env_axes})
         for v in varied
     ]
 
-    # Under its own discount, an agent with gamma = 0 would have no regret at all. So one discount judges every point.
+    if measure is None:
+        measure = _usual_measure(env, points[0]) if threshold is None else "score"
+    criterion = Criterion.of(measure, statistic, threshold)
     gammas = agent_axes.get("gamma", [(default_settings(algo) | settings)["gamma"]])
-    exact = measure in ("value", "regret")
-    gamma = max(checked_number("gamma", each, float, 0, 1) for each in gammas) if exact else None
-    episodes = checked_number("score_episodes", score_episodes, int, 1) if measure == "score" else None
-    trial = Trial(budget, measure, episodes, gamma)
+    trial = Trial.of(budget, measure, score_episodes, gammas)
     search = Search(algo, os.fspath(env), trial, None if store is None else Store(store), n_jobs, progress_bar)
 
     values, failures = search.run(points, listed)
@@ -180,15 +248,18 @@ def sweep(
         if len(failures) == len(points):
             raise ValueError(message)
         warnings.warn(message, FailedJobWarning, stacklevel=2)
-    estimates = criterion.estimate(values)
-    for column in estimates:
-        column[list(failures)] = np.nan
-    ranking = [index for index in criterion.ranking(estimates.value, values).tolist() if index not in failures]
-    if np.isnan(estimates.value[ranking[0]]):
-        raise ValueError(f"No point has a {measure} for every seed, since too few episodes ended. Raise the budget.")
-    result = Sweep(criterion, axes, varied, listed, values, failures, estimates, ranking, points[ranking[0]])
+    ran = {index: point for index, point in enumerate(points) if index not in failures}
+    # A point without a number may be the best of all, so it cannot simply come last.
+    if unknown := [index for index in ran if np.isnan(values[:, index]).any()]:
+        raise _refusal_to_rank(criterion, f"some seeds have no {measure} at {point_label(varied[unknown[0]])}")
+    scales = _scales(trial, env, ran)
+    estimates = _by_scale(values, scales, criterion.estimate)
+    ranking = [index for index in criterion.ranking(estimates.value, values).tolist() if index in ran]
+    if np.isinf(estimates.value[ranking[0]]) or np.isnan(estimates.value[ranking]).any():
+        raise _refusal_to_rank(criterion, "the best is not finite")
+    result = Sweep(criterion, axes, varied, listed, values, failures, estimates, ranking, points[ranking[0]], scales)
 
-    if fresh := list(range(max(listed) + 1, max(listed) + 1 + n_fresh)):
+    if fresh:
         again, failed = search.run([result.best], fresh)
         if failed:
             warnings.warn(f"The winner failed on fresh seeds: {failed[0]}", FailedJobWarning, stacklevel=2)

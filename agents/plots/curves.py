@@ -14,7 +14,8 @@ from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.text import plot_text
 from tdmc_agents.core.settings import one_of
 from tdmc_agents.many.runs import Runs
-from tdmc_agents.many.statistics import STATISTICS, estimate
+from tdmc_agents.many.statistics import STATISTICS, Estimate
+from tdmc_agents.measures import Scale
 from tdmc_agents.plots.style import Plot, styled
 
 MOST_POINTS = 2000
@@ -24,21 +25,30 @@ MEASURE_LABELS = {
     "episodes": "Episodes finished",
     "value": "Exact value of the greedy policy",
     "regret": "Exact regret of the greedy policy",
+    "episode_return": "Exact return of the greedy policy within the time limit",
+    "episode_regret": "Exact regret of the greedy policy within the time limit",
     "score": "Mean return of the greedy policy",
 }
 
 
 def draw_band(
-    ax: Axes, x: ArrayLike, values: ArrayLike, label: str | None = None, statistic: str = "mean", **line_style: Any
+    ax: Axes,
+    x: ArrayLike,
+    values: ArrayLike,
+    label: str | None = None,
+    statistic: str = "mean",
+    *,
+    scale: Scale | None = None,
+    **line_style: Any,
 ) -> Line2D:
-    """A line for a statistic of `values[seed, point]` over the seeds, in a band for its 95% bootstrap interval.
+    """A line for a statistic of `values[seed, point]` over the seeds, in a band for its 95% interval where it has one.
 
     `label` goes to matplotlib as it is: pass a user's name through `gym_tdmc.text.plot_text`.
     """
     x, values = np.asarray(x), np.asarray(values)
     if values.ndim != 2 or values.shape[1:] != x.shape:
         raise ValueError(f"values must have a row for each seed and {x.size} columns, not the shape {values.shape}")
-    middle, low, high = estimate(values, statistic)
+    middle, low, high = (scale or Scale()).estimate(values, statistic)
     (line,) = ax.plot(x, middle, label=label, **line_style)
     ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     return line
@@ -51,6 +61,12 @@ def band_meaning(*n_seeds: int, statistic: str = "mean") -> str:
         return "One seed"
     count = f"{least:,}" if least == most else f"{least:,} to {most:,}"
     return f"Line: {STATISTICS[statistic]} of {count} seeds. Band: its 95% bootstrap interval."
+
+
+def missing_bands(*estimates: Estimate) -> list[str]:
+    """A caption that says why bands have gaps, or none if they are whole."""
+    reasons = sorted({reason for each in estimates for reason in np.ravel(each.withheld)} - {""})
+    return [f"Where there is no band: {', or '.join(reasons)}."] if reasons else []
 
 
 def _running_mean(agent: Any, measure: str, window: int, unit: str) -> tuple[NDArray[Any], NDArray[np.float64]]:
@@ -95,7 +111,7 @@ def plot_learning_curves(
     named, window = _named(results), checked_number("window", window, int, 1)
     if not named:
         raise ValueError("results is empty, so there is nothing to plot")
-    many = {name: runs.curves(measure) for name, runs in named.items() if isinstance(runs, Runs)}
+    many = {name: runs.pooled_curves(measure) for name, runs in named.items() if isinstance(runs, Runs)}
     unit = one_of("unit", unit or next((curves.unit for curves in many.values()), "episodes"), ("episodes", "steps"))
     for name, curves in many.items():
         if curves.unit != unit:
@@ -106,7 +122,7 @@ def plot_learning_curves(
     figure = Plot(figsize=(6.8, 4.2))
     ax = figure.subplots()
     lines = [
-        draw_band(ax, many[name].x, many[name].values, statistic=statistic)
+        draw_band(ax, many[name].x, many[name].values, statistic=statistic, scale=many[name].scale)
         if name in many
         else ax.plot(*_running_mean(result, measure, window, unit))[0]
         for name, result in named.items()
@@ -114,10 +130,15 @@ def plot_learning_curves(
     # Given outright, since matplotlib would leave out a label that begins with an underscore.
     ax.legend(lines, map(plot_text, named))
     notes = [band_meaning(*(len(curves.values) for curves in many.values()), statistic=statistic)] if many else []
+    if any(len(curves.values) > 1 for curves in many.values()):
+        notes += missing_bands(*(curves.scale.estimate(curves.values, statistic) for curves in many.values()))
+    if any(not len(c.x) or c.x[-1] < named[name].curves(measure).x[-1] for name, c in many.items()):
+        notes.append("A line stops at the last point by which every seed had ended another episode.")
     if len(many) < len(named):
         notes.append(f"{'Line without a band' if many else 'Line'}: running mean of {window:,} episodes of one run.")
     if not any(np.isfinite(line.get_ydata()).any() for line in lines):
-        ax.text(0.5, 0.5, "No episode has ended yet", ha="center", transform=ax.transAxes)
+        empty = f"Some seeds have no finite {plot_text(measure)}" if many else "No episode has ended yet"
+        ax.text(0.5, 0.5, empty, ha="center", transform=ax.transAxes)
     ax.set(xlabel=unit.capitalize(), ylabel=MEASURE_LABELS.get(measure, plot_text(measure)))
     ax.set_title("\n".join(notes), loc="left", fontsize=9)
     if ax.get_xlim()[1] >= 10_000:

@@ -27,7 +27,7 @@ def _draw_setting(ax: Axes, sweep: Sweep, name: str) -> None:
     ax.vlines(x, low[best], high[best], color=COLOURS[0])
     numeric = all(isinstance(each, int | float) for each in sweep.axes[name])
     style = "o-" if numeric else "o"
-    ax.plot(x, value[best], style, color=COLOURS[0], label="best with this value, and its 95% interval over seeds")
+    ax.plot(x, value[best], style, color=COLOURS[0], label="best with this value, and any 95% interval over seeds")
     ax.plot(places[0], value[0], "*", color=COLOURS[1], markersize=14, label="winner")
     ticks = range(0, len(names), -(-len(names) // MOST_TICKS))
     texts = [f"{sweep.axes[name][i]:.4g}" if type(sweep.axes[name][i]) is float else names[i] for i in ticks]

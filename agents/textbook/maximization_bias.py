@@ -3,7 +3,8 @@
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from tdmc_agents import DoubleQLearning, QLearning, estimate
+from tdmc_agents import DoubleQLearning, QLearning
+from tdmc_agents.many.statistics import share
 from tdmc_agents.plots.curves import band_meaning, draw_band
 from tdmc_agents.plots.style import Plot, styled
 from tdmc_agents.textbook.experiment import EPSILON, Finding, Trainer
@@ -30,10 +31,10 @@ def run(train: Trainer) -> tuple[Figure, list[Finding]]:
     ax.legend()
 
     single, double = left.values()
+    # The runs that found the peak would overstate it, so the others measure it.
+    peak = single[::2].mean(axis=0).argmax()
     return figure, [
-        Finding(
-            "Q-learning goes left, at its peak", estimate(single[:, single.mean(axis=0).argmax()]), 0.94, form=".1%"
-        ),
-        Finding(f"Q-learning, in episode {EPISODES}", estimate(single[:, -1]), 0.13, form=".1%"),
-        Finding(f"Double Q-learning, in episode {EPISODES}", estimate(double[:, -1]), 0.07, form=".1%"),
+        Finding("Q-learning goes left, at its peak", share(single[1::2, peak]), 0.94, form=".1%"),
+        Finding(f"Q-learning, in episode {EPISODES}", share(single[:, -1]), 0.13, form=".1%"),
+        Finding(f"Double Q-learning, in episode {EPISODES}", share(double[:, -1]), 0.07, form=".1%"),
     ]

@@ -1,0 +1,67 @@
+"""What an agent does, as chances and shares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_tdmc import RewardDevaluation, TabularMDP
+from gym_tdmc.spaces import Indexer
+from gym_tdmc.stack import Env, state_numbers
+from tdmc_agents.core.settings import one_of
+from tdmc_agents.many.cohort import Cohort
+from tdmc_agents.measures.scale import Scale
+from tdmc_agents.measures.score import Score
+from tdmc_agents.planning import reach_probabilities
+
+
+class _Chance:
+    def scale_in(self, env: Env, gamma: float) -> Scale:
+        return Scale((0, 1))
+
+
+@dataclass(frozen=True)
+class Choice(_Chance):
+    """The probability of taking an action in a state. Each is given as the environment has it, or by its name."""
+
+    state: Any
+    action: Any
+
+    def __call__(self, cohort: Cohort) -> NDArray[np.float64]:
+        [state] = state_numbers(Indexer(cohort.env.observation_space), cohort.env, [self.state])
+        if isinstance(self.action, str):
+            names = getattr(getattr(cohort.env.unwrapped, "mdp", None), "action_names", None) or ()
+            action = list(names).index(one_of("The action", self.action, names))
+        else:
+            action = Indexer(cohort.env.action_space).index(self.action)
+        return cohort.action_probabilities(state)[:, action]
+
+
+@dataclass(frozen=True)
+class Reach(_Chance):
+    """The exact chance of entering one of `states` or, if that is None, of terminating, within `horizon` steps."""
+
+    states: tuple[int, ...] | None
+    horizon: int | None
+
+    def __call__(self, cohort: Cohort, policies: Any = None) -> NDArray[np.float64]:
+        policies = cohort.greedy_policy if policies is None else policies
+        mdp = TabularMDP.from_env(cohort.env)
+        outcomes = mdp.terminated if self.states is None else np.isin(mdp.next_states, self.states)
+        return reach_probabilities(mdp, policies, outcomes, self.horizon)
+
+
+@dataclass(frozen=True)
+class OutcomeShare(_Chance):
+    """The share of the steps of some greedy episodes that enter one of `states` or, if that is None, that terminate."""
+
+    n_episodes: int = 20
+    states: tuple[int, ...] | None = None
+
+    def __call__(self, cohort: Cohort) -> NDArray[np.float64]:
+        unpaid = RewardDevaluation(cohort.env, states=range(Indexer(cohort.env.observation_space).size))
+        counted = Score(self.n_episodes).episodes(cohort, RewardDevaluation(unpaid, states=self.states, value=1))
+        return np.array([each.returns.sum() / each.lengths.sum() for each in counted])

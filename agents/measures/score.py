@@ -1,0 +1,55 @@
+"""`Score`: the greedy policy's return, from sampled episodes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.limits import check_size
+from gym_tdmc.models import NoModelError
+from gym_tdmc.stack import Env
+from tdmc_agents.evaluation import STEP_CAP, Evaluation, evaluate, follow
+from tdmc_agents.many.cohort import Cohort
+from tdmc_agents.many.solo import Solo
+from tdmc_agents.measures.scale import Scale
+from tdmc_agents.measures.yardstick import Yardstick, may_never_end
+
+CUT_OFF = f"greedy episodes that had not ended after {STEP_CAP:,} steps"
+BYTES_AN_EPISODE = 32
+
+
+@dataclass(frozen=True)
+class Score:
+    """The mean undiscounted return of the greedy policy, on episodes that no seed was trained on.
+
+    An episode that is cut off at the step cap has no return. The score is then the exact expected return if there is
+    a model, which is infinite for a policy that gains or loses in a loop, and otherwise NaN.
+    """
+
+    n_episodes: int = 100
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n_episodes", checked_number("n_episodes", self.n_episodes, int, 1))
+        check_size(self.n_episodes * BYTES_AN_EPISODE, f"A score of {self.n_episodes:,} episodes")
+
+    def scale_in(self, env: Env, gamma: float) -> Scale:
+        return Scale(may_loop=may_never_end(env))
+
+    def episodes(self, cohort: Cohort, env: Env) -> Iterable[Evaluation]:
+        """Each seed's greedy episodes, from a range of seeds that training does not use."""
+        seeds = [2**62 + seed for seed in cohort.seeds]
+        if isinstance(cohort, Solo):
+            return [evaluate(cohort.model, env, self.n_episodes, seeds[0], warn=False)]
+        return follow(cohort.greedy_policy, env, self.n_episodes, seeds)
+
+    def __call__(self, cohort: Cohort) -> NDArray[np.float64]:
+        scores = np.array([np.nan if each.cut_off.any() else each.mean for each in self.episodes(cohort, cohort.env)])
+        if (cut_off := np.isnan(scores)).any():
+            with contextlib.suppress(NoModelError):
+                scores[cut_off] = Yardstick.of(cohort.env, 1.0).value(cohort.greedy_policy[cut_off])
+        return scores

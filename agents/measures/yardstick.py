@@ -1,0 +1,105 @@
+"""`Yardstick`: the exact value and regret of policies in an environment that has a model."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+from dataclasses import dataclass, field, fields
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.models import NoModelError
+from gym_tdmc.stack import Env, time_limit
+from tdmc_agents.planning import solve, start_values
+from tdmc_agents.planning.choices import Choices
+from tdmc_agents.planning.graphs import end_components
+
+TOL = 1e-8
+"""How well the optimum is known. A smaller regret is 0, so that optimal policies tie."""
+NEAR = 0.05
+"""A policy is near the optimum if it loses at most this share of it."""
+ADD_A_LIMIT = "give the environment a time limit, with its argument max_episode_steps"
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """The expected return from the start, discounted by `gamma`, over `horizon` steps or else without end.
+
+    Yardsticks of equal models are equal, so an optimum is found once for all the seeds and all the checks of a run.
+    """
+
+    mdp: TabularMDP = field(compare=False)
+    gamma: float
+    horizon: int | None
+    _contents: bytes = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        digest = hashlib.blake2b()
+        for each in fields(self.mdp):
+            if isinstance(array := getattr(self.mdp, each.name), np.ndarray):
+                digest.update(array.tobytes())
+        object.__setattr__(self, "_contents", digest.digest())
+
+    @classmethod
+    def of(cls, env: Env, gamma: float) -> Yardstick:
+        """With a discount, the time limit is no part of the task. At gamma 1 only the steps within it count."""
+        limit = time_limit(env)
+        return cls(TabularMDP.from_env(env), gamma, limit if gamma == 1 and limit < math.inf else None)
+
+    @classmethod
+    def of_episode(cls, env: Env) -> Yardstick:
+        """The undiscounted return within the time limit, which is what a score samples."""
+        yardstick = cls.of(env, 1.0)
+        if yardstick.horizon is None:
+            raise ValueError(
+                f'"episode_return" and "episode_regret" count the steps within a time limit, and {env} has none. '
+                f'Measure "value" or "regret", or {ADD_A_LIMIT}.'
+            )
+        return yardstick
+
+    @property
+    def optimum(self) -> float:
+        """The best value of all. Within a horizon, that is of policies which also know the step."""
+        return _optimum(self)
+
+    @property
+    def tolerance(self) -> float:
+        """The most regret that a policy near the optimum has."""
+        return NEAR * abs(self.optimum)
+
+    def value(self, policies: ArrayLike) -> NDArray[np.float64]:
+        """The value of each of an array (..., n_states) of deterministic policies."""
+        return start_values(self.mdp, policies, self.gamma, self.horizon)
+
+    def regret(self, policies: ArrayLike) -> NDArray[np.float64]:
+        """The optimum less `value`."""
+        gap = self.optimum - self.value(policies)
+        return np.where(gap <= TOL, 0.0, gap)
+
+
+@functools.lru_cache(maxsize=4)
+def _optimum(yardstick: Yardstick) -> float:
+    try:
+        return solve(yardstick.mdp, yardstick.gamma, tol=TOL, horizon=yardstick.horizon).start_value
+    except ValueError as error:
+        if yardstick.gamma < 1 or yardstick.horizon is not None:
+            raise
+        # The planner's advice is about its own arguments, which whoever measures regret does not have.
+        raise ValueError(
+            "With gamma=1 and no time limit the best value here is unbounded, so there is no regret to measure. "
+            f"Use a gamma below 1, or {ADD_A_LIMIT}."
+        ) from error
+
+
+def may_never_end(env: Env) -> bool:
+    """Whether the environment has no time limit, and a model in which some policy goes on for ever."""
+    if time_limit(env) < math.inf:
+        return False
+    try:
+        mdp = TabularMDP.from_env(env)
+    except NoModelError:
+        return False
+    return bool(end_components(Choices.of(mdp, 1.0), mdp.available.ravel())[1].any())
