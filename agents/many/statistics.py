@@ -28,9 +28,9 @@ UNBOUNDED: Bounds = (-math.inf, math.inf)
 RESAMPLES = 2000
 CELLS = 2**19
 """How many weights are held at once."""
-FAR, FARTHER = 9, 4
-"""Seeds that were not drawn may lie 9 standard deviations from the mean, or 3 times as far as the farthest that was.
-benchmarks/coverage.py measures what that covers."""
+FAR, ORDINARY, FARTHER = 9, 3, 4
+"""Seeds that were not drawn may lie 9 standard deviations from the mean, and 4 more for each one beyond 3 at which the
+farthest drawn seed lies. These are fitted to real seeds, and benchmarks/interval_coverage.py tries them on others."""
 LEAST_SEEDS, LEAST_DIFFERENT = 10, 5
 """How many seeds there must be, and how many must differ from the middle one, for their spread to bound a mean."""
 
@@ -154,7 +154,7 @@ def _student(ordered: Floats, tail: float) -> tuple[Any, ...]:
     stretch = (scaled * scaled * scaled).mean(axis=0) * (2 * t**2 + 1) / (6 * math.sqrt(n))
 
     def reach(stretch: Floats, farthest: Floats) -> Floats:
-        unseen = np.maximum(FAR, FARTHER * farthest) * (1 - tail ** (1 / n))
+        unseen = (FAR + FARTHER * np.maximum(farthest - ORDINARY, 0)) * (1 - tail ** (1 / n))
         return deviation * np.maximum((t + np.maximum(stretch, 0)) / math.sqrt(n), unseen)
 
     # Exact values of equally good policies differ by rounding, which is no spread.

@@ -130,10 +130,11 @@ def plot_learning_curves(
     # Given outright, since matplotlib would leave out a label that begins with an underscore.
     ax.legend(lines, map(plot_text, named))
     notes = [band_meaning(*(len(curves.values) for curves in many.values()), statistic=statistic)] if many else []
-    if any(len(curves.values) > 1 for curves in many.values()):
-        notes += missing_bands(*(curves.scale.estimate(curves.values, statistic) for curves in many.values()))
+    gaps = missing_bands(*(c.scale.estimate(c.values, statistic) for c in many.values() if len(c.values) > 1))
     if any(not len(c.x) or c.x[-1] < named[name].curves(measure).x[-1] for name, c in many.items()):
-        notes.append("A line stops at the last point by which every seed had ended another episode.")
+        gaps.append("A line stops at the last point by which every seed had ended another episode.")
+    if gaps:
+        figure.supxlabel("\n".join(gaps), fontsize=9)
     if len(many) < len(named):
         notes.append(f"{'Line without a band' if many else 'Line'}: running mean of {window:,} episodes of one run.")
     if not any(np.isfinite(line.get_ydata()).any() for line in lines):
