@@ -107,6 +107,8 @@ def _checked(name: str, value: Any, taken: set[Any]) -> Any:
         return value
     if bool in taken and str not in taken and isinstance(value, str) and value.lower() in FLAG_WORDS:
         return FLAG_WORDS[value.lower()]
+    if isinstance(value, list) and tuple in taken and list not in taken:  # neither a command line nor JSON has tuples
+        return tuple(value)
     if is_flag(taken):
         if value not in (0, 1):
             raise TypeError(f"{name} must be true or false, not {value!r}")

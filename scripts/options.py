@@ -12,7 +12,7 @@ from typing import Any
 import click
 import gymnasium as gym
 
-from gym_tdmc.arguments import FLAG_WORDS, env_parameter_types
+from gym_tdmc.arguments import FLAG_WORDS, checked_env_arguments, env_parameter_types
 from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.limits import check_size
 from gym_tdmc.making import is_csv
@@ -75,8 +75,11 @@ class Command(click.Command):
             try:
                 for env in filter(None, map(ctx.params.get, ENV_PARAMETERS)):
                     look_in_current_folder(env)
-                    if ctx.params.get("env_args"):
-                        _restore_text(env, ctx.params["env_args"], ctx.meta["typed env_args"])
+                    if given := ctx.params.get("env_args"):
+                        _restore_text(env, given, ctx.meta["typed env_args"])
+                        # Here too, so that what is printed and recorded is what the environment gets.
+                        given.update(checked_env_arguments(None if is_csv(env) else env, given))
+                check_episodes(ctx.params.get("score_episodes") or 0)
                 return super().invoke(ctx)
             except (click.ClickException, click.Abort, click.exceptions.Exit):
                 raise

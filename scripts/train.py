@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import click
+import gymnasium as gym
 
-from gym_tdmc.arguments import checked_arguments, checked_env_arguments, parameter_types
+from gym_tdmc.arguments import checked_arguments, parameter_types
 from gym_tdmc.making import GRID_ARGUMENTS, is_csv
 from tdmc_agents import ALGORITHMS, algorithm
 from tdmc_agents.presets import PRESET_NAMES, Preset, find_preset, required_preset
@@ -56,7 +57,6 @@ def _plan(algo: str, env: str, preset_name: str, seed: int | None, **given: Any)
         raise click.UsageError("The logs go into the run's folder. Choose its place with --out.")
     if seed is not None and "seed" in given["settings"]:
         raise click.UsageError("The seed is given twice. Leave out --set seed.")
-    given["env_args"] = checked_env_arguments(None if is_csv(env) else env, given["env_args"])
     preset, words = _preset(algo, env, preset_name)
     run = preset.updated(**given)
     if run.total_timesteps is None and run.total_episodes is None:
@@ -73,6 +73,12 @@ def _make_agent(record: Record) -> Any:
     if record.total_timesteps is None:
         check_episodes(record.budget.last_episode)
     env = record.make_env()
+    if isinstance(env.action_space, gym.spaces.Box):
+        raise ValueError(
+            f"{record.algo} cannot run on {record.env}, whose actions are continuous: --env-arg bins=6 discretizes "
+            "only observations. Register it in a module of your own, under "
+            "gymnasium.wrappers.DiscretizeAction(env, bins=5), and name that with --env module:id."
+        )
     if record.algo != "dqn" and is_continuous(env):
         raise ValueError(
             f"{record.env} has continuous observations, and a table needs a grid. Add --env-arg bins=6 and, "

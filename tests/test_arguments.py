@@ -138,6 +138,9 @@ def test_a_start_state_keeps_its_name(state):
         ("--set mask_actions=no", "must be True or False", "--set mask_actions=False"),
         ("--set tensorboard_log=x", "Choose its place with --out", "--out x"),
         ("--algo dqn --set gamma=high", "gamma must be a number", "--algo dqn --set gamma=0.9"),
+        ("--algo dqn --set train_freq=1,day", "'step' or 'episode'", "--algo dqn --set train_freq=1,episode"),
+        ("--algo qlearning", "Did you mean 'q-learning'", "--algo q-learning"),
+        ("--preset classic", "TDMC-RandomMDP-v0", "--preset classic --env TDMC-RandomMDP-v0"),
         ("--env Pole-v0", "Add --env-arg bins=6", "--env Pole-v0 --env-arg bins=6 --env-arg low=-1 --env-arg high=1"),
     ],
 )
@@ -155,6 +158,7 @@ def test_huge_counts_are_refused_at_once():
     QLearning("FrozenLake-v1", seed=0).save("lake.zip")
     assert "Ask for fewer" in tdmc("evaluate lake.zip --episodes 1e12", 1)
     assert "Ask for fewer" in tdmc("train --env FrozenLake-v1 --episodes 1e12", 1)
+    assert "Ask for fewer" in tdmc("compare --env FrozenLake-v1 --score-episodes 1e12", 1)
     assert "Learned for 10 steps" in tdmc("train --env FrozenLake-v1 --episodes 1e12 --timesteps 10")
 
 
@@ -239,6 +243,14 @@ def test_a_sweep_file_cannot_import_from_the_current_folder(own):
     assert "name it yourself: --env module:id" in tdmc("sweep sweep.toml --jobs 1", 1)
     assert own not in sys.modules
     tdmc(f"sweep sweep.toml --jobs 1 --env {own}:{own}_lake-v0")
+
+
+def test_the_advice_about_continuous_actions_works(own):
+    assert "DiscretizeAction(env, bins=5)" in tdmc("train --env Pendulum-v1 --env-arg bins=6", 1)
+    maker = 'lambda: gym.wrappers.DiscretizeAction(gym.make("Pendulum-v1"), bins=5)'
+    Path(f"{own}.py").write_text(f'import gymnasium as gym\ngym.register("{own}-v0", {maker})')
+    run, _ = train(f"--env {own}:{own}-v0 --env-arg bins=6 --timesteps 5 --set backend=python")
+    assert saved(run).q_table.shape == (6**3, 5)
 
 
 def test_an_error_in_the_users_code_shows_its_place(own):

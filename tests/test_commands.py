@@ -150,6 +150,8 @@ def test_a_run_in_which_no_episode_ends_says_so():
     assert "No episode ended" in output
     assert "cut off at 10,000 steps" in output
     assert saved(run).num_timesteps == 5
+    run, _ = train("--env CliffWalking-v1 --timesteps 200 --seed 0 --env-arg max_episode_steps=200")
+    assert (run / "learning_curve.png").is_file()
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,13 @@ def test_an_environment_that_was_not_saved_is_not_replaced_and_the_ways_out_work
     assert "mean return 1 " in tdmc("evaluate own.zip --env FrozenLake-v1 --env-arg is_slippery=false")
 
 
+def test_the_edits_in_a_recipe_are_named(monkeypatch):
+    agent = QLearning("TDMC-CartPole-v0", seed=0, backend="python")
+    monkeypatch.setattr(Agent, "env_recipe", agent.env_recipe | {"edits": {"gravity": 1.6}})
+    agent.save("moon.zip")
+    assert "TDMC-CartPole-v0 with its edits to gravity" in tdmc("evaluate moon.zip --episodes 1")
+
+
 def test_the_advice_about_a_gif_works():
     QLearning("TDMC-TwoStep-v0", seed=0, backend="python").save("task.zip")
     assert "leave out --gif" in tdmc("evaluate task.zip --episodes 1 --gif task.gif", 1)
