@@ -5,7 +5,7 @@ import inspect
 import math
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -47,6 +47,18 @@ def _implied(default: Any) -> set[Any]:
     return {type(default)} if type(default) in (bool, str) else set()
 
 
+def _taken(parameter: inspect.Parameter, names: dict[str, Any]) -> set[Any]:
+    """The types that a parameter takes. `names` are those of its module, for an annotation that is text."""
+    default = parameter.default
+    try:
+        alone = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
+        hint = typing.get_type_hints(alone, names)["hint"]
+    except (AttributeError, NameError, SyntaxError, TypeError):  # only a type checker can read it
+        return {bool} if isinstance(default, bool) else set()
+    taken = _implied(default) if hint in (Any, parameter.empty) else _members(hint)
+    return taken | {type(default)} if taken and type(default) in PLAIN else taken
+
+
 def _functions(creator: Any) -> Iterator[Any]:
     """What may receive the arguments of a call: a function, or the constructors of a class and of its bases."""
     if isinstance(creator, type):
@@ -60,14 +72,8 @@ def parameter_types(creator: Any) -> Types:
     known: Types = {}
     for function in _functions(creator):
         parameters = inspect.signature(function).parameters.values()
-        try:
-            hints = typing.get_type_hints(function)
-        except (AttributeError, NameError, SyntaxError, TypeError):  # annotations that only a type checker can read
-            hints = {}
         for parameter in parameters:
-            hint, default = hints.get(parameter.name, Any), parameter.default
-            taken = _implied(default) if hint is Any else _members(hint)
-            known.setdefault(parameter.name, taken | {type(default)} if taken and type(default) in PLAIN else taken)
+            known.setdefault(parameter.name, _taken(parameter, getattr(inspect.unwrap(function), "__globals__", {})))
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             break
     return {name: taken for name, taken in known.items() if taken}
@@ -113,6 +119,8 @@ def _checked(name: str, value: Any, taken: set[Any]) -> Any:
         if value not in (0, 1):
             raise TypeError(f"{name} must be true or false, not {value!r}")
         return bool(value)
+    if isinstance(value, str) and taken & {int, float} and not taken & {str, Sequence, Any, object}:
+        raise TypeError(f"{name} must be a number, not {value!r}")
     if not taken <= {bool, int, float, types.NoneType} or (isinstance(value, bool) and bool in taken):
         return value
     if float not in taken:

@@ -49,8 +49,10 @@ def _explained(error: Exception, ctx: click.Context) -> str | None:
     if "No module named" in str(error) and ctx.params.get("file") and not ctx.params.get("env"):
         return f"{error}\nA module in the current folder is imported only if you name it yourself: --env module:id."
     # Libraries take arguments on trust, so there a bad one gives an error of any type, which does not name it.
-    in_library = not is_ours(files_of(error)[-1]) and not isinstance(error, gym.error.Error | OSError | ImportError)
-    if (suspects := given or ctx.params.get("file")) and (in_library or isinstance(error, OverflowError)):
+    files = files_of(error)
+    in_library = not is_ours(files[-1]) and not isinstance(error, gym.error.Error | OSError | ImportError)
+    in_making = Path(gym.envs.registration.__file__).resolve() in files and not isinstance(error, USERS_ERRORS)
+    if (suspects := given or ctx.params.get("file")) and (in_library or in_making or isinstance(error, OverflowError)):
         return f"{type(error).__name__}: {str(error).rstrip('.')}. Check {suspects}."
     return (str(error) or type(error).__name__) if isinstance(error, (*USERS_ERRORS, OverflowError)) else None
 

@@ -60,6 +60,8 @@ class Typed(Base):
         wet: bool | None = None,
         mode: Literal["on", "off"] = "on",
         either: int | str = 1,
+        unreadable: "int | Unknown" = 1,  # noqa: F821
+        sides: int | list[int] = 1,
         **others,
     ):
         super().__init__(**others)
@@ -92,11 +94,24 @@ def test_an_argument_arrives_with_the_type_that_its_parameter_takes(typed, text,
     "text",
     [
         *["windy=maybe", "windy=2", "windy=none", "windy=[]", "speed=fast", "speed=no", "speed=true", "speed=nan"],
-        *["speed=0,5", "size=2.5", "size=0x4", "size=1_0", "size=inf", "max_episode_steps=0", "max_episode_steps=2.5"],
+        *[
+            "speed=0,5",
+            "sides=no",
+            "size=2.5",
+            "size=0x4",
+            "size=1_0",
+            "size=inf",
+            "max_episode_steps=0",
+            "max_episode_steps=2.5",
+        ],
     ],
 )
 def test_a_wrong_type_is_refused_by_name(typed, text):
     assert f"Error: {text.partition('=')[0]} must be" in tdmc(f"{typed} {text}", 1)
+
+
+def test_an_annotation_that_cannot_be_read_refuses_nothing(typed):
+    assert "mean return 0" in tdmc(f"{typed} unreadable=many")
 
 
 def test_no_for_a_parameter_of_unknown_type_is_text_with_a_warning(typed):
@@ -139,6 +154,7 @@ def test_a_start_state_keeps_its_name(state):
         ("--set tensorboard_log=x", "Choose its place with --out", "--out x"),
         ("--algo dqn --set gamma=high", "gamma must be a number", "--algo dqn --set gamma=0.9"),
         ("--algo dqn --set train_freq=1,day", "'step' or 'episode'", "--algo dqn --set train_freq=1,episode"),
+        ("--env TDMC-LeverPress-v0 --env-arg task=x", "Check task='x'.", "--env TDMC-LeverPress-v0"),
         ("--algo qlearning", "Did you mean 'q-learning'", "--algo q-learning"),
         ("--preset classic", "TDMC-RandomMDP-v0", "--preset classic --env TDMC-RandomMDP-v0"),
         ("--env Pole-v0", "Add --env-arg bins=6", "--env Pole-v0 --env-arg bins=6 --env-arg low=-1 --env-arg high=1"),
