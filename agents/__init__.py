@@ -6,6 +6,7 @@ from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.control import ControlAgent
 from tdmc_agents.core.declaration import ALGORITHMS, algorithm
 from tdmc_agents.core.prediction import PredictionAgent
+from tdmc_agents.core.reserved import override
 from tdmc_agents.core.settings import Setting
 from tdmc_agents.evaluation import evaluate
 from tdmc_agents.exploration import UCB, EpsilonGreedy, Softmax
@@ -77,6 +78,7 @@ __all__ = [
     "estimate",
     "evaluate",
     "from_preset",
+    "override",
     "policy_values",
     "probability_of_improvement",
     "solve",

@@ -2,26 +2,58 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gym_tdmc.attributes import same
 from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.making import make_env
 from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.recipes import MODEL_FIELDS
+from gym_tdmc.randomness import may_draw_globally
+from gym_tdmc.vectors import local_copies, normalizers
+from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.attachment import indexers
 from tdmc_agents.core.callback import Callback
+from tdmc_agents.core.files import unused
 from tdmc_agents.core.logger import record_picture
 from tdmc_agents.core.prediction import greedy_policy_of
-from tdmc_agents.core.vector import only_copy
-from tdmc_agents.evaluation import env_of, evaluate
+from tdmc_agents.evaluation import Evaluation, copy_to_evaluate, evaluate, training_env
 from tdmc_agents.planning import solve, start_values
+from tdmc_agents.storage.agent_file import with_suffix
 
 __all__ = ["Callback", "Checkpoints", "ExactRegret", "PeriodicEvaluation", "PolicyPicture", "StopAtReward"]
+
+
+def _save_beside(model: Any, wanted: Path) -> Path:
+    """Save under this name or, if a file has it, under the first free one like it."""
+    path = unused(wanted)
+    try:
+        model.save(path)
+    except BaseException:
+        path.unlink()
+        raise
+    return path
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    """Something that changes if another run replaces a file."""
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
+
+
+def _warn_of_other_name(wanted: Path, path: Path) -> None:
+    warnings.warn(f"{wanted} is from another run, and is kept. This run's file is {path}.", stacklevel=2)
+
+
+def _share_anything(env: Any, other: Any) -> bool:
+    ours, theirs = ({id(each.unwrapped) for each in (one, *local_copies(one))} for one in (env, other))
+    return bool(ours & theirs)
 
 
 class PeriodicEvaluation(Callback):
@@ -29,9 +61,13 @@ class PeriodicEvaluation(Callback):
 
     It works on a copy of the training environment, or on `env` itself if that is given.
 
+    A file that is at `save_path` already is never lost. The agent in it is evaluated too. Until this run beats it,
+    this run's best is kept beside it, as `best_2.zip`. Then the two change places.
+
     Attributes:
         timesteps, mean_returns: When each evaluation was made, and its result.
-        best_agent: A copy of the agent at its best, which is also saved to `save_path` if that is given.
+        best_agent: A copy of the agent at its best.
+        saved_path: The file that holds it.
     """
 
     calls_a_run = 20
@@ -48,18 +84,34 @@ class PeriodicEvaluation(Callback):
         save_path: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__(every, every_episodes=every_episodes)
-        self.env, self.seed, self.save_path = env, seed, save_path
+        self.env, self.seed, self.save_path = None if env is None else make_env(env), seed, save_path
         self.n_episodes = checked_number("n_episodes", n_episodes, int, 1)
         self.timesteps: list[int] = []
         self.mean_returns: list[float] = []
         self.best_mean_return = -math.inf
         self.best_agent: Any = None
+        self.saved_path: Path | None = None
+        self._stamp: tuple[int, int] | None = None
+
+    def _needs_copy(self) -> bool:
+        return self.env is None or _share_anything(self.env, training_env(self.model))
+
+    def _evaluate(self, model: Any) -> Evaluation:
+        own = training_env(self.model)
+        env = own if self.env is None else self.env
+        for learned, given in zip(normalizers(own), normalizers(env), strict=False):
+            if learned is not given and learned.norm_obs:
+                given.obs_rms = copy.deepcopy(learned.obs_rms)
+        return evaluate(model, env, self.n_episodes, self.seed, copy_env=self._needs_copy(), warn=False)
+
+    def on_start(self) -> None:
+        if self.model.num_timesteps == 0:  # the file of this callback's last run is now another run's
+            self.saved_path = None
+        if self._needs_copy() and may_draw_globally(own := training_env(self.model)):
+            copy_to_evaluate(own)  # if that cannot be done, fail before learning
 
     def on_due(self) -> bool | None:
-        own = env_of(self.model)
-        env = own if self.env is None else only_copy(self.env)
-        shared = getattr(env, "unwrapped", None) is own.unwrapped
-        result = evaluate(self.model, env, self.n_episodes, self.seed, copy_env=shared, warn=False)
+        result = self._evaluate(self.model)
         self.timesteps.append(self.model.num_timesteps)
         self.mean_returns.append(result.mean)
         self.model.logger.record("eval/mean_reward", result.mean)
@@ -67,18 +119,36 @@ class PeriodicEvaluation(Callback):
         self.model.logger.record("eval/cut_off", float(result.cut_off.mean()))
         self.model.logger.dump(self.model.num_timesteps)
         if result.mean > self.best_mean_return:
-            self.best_mean_return, self.best_agent = result.mean, self._snapshot()
+            is_ours = isinstance(self.model, Agent)
+            # An SB3 model's policy has `predict`.
+            self.best_agent = self.model._snapshot() if is_ours else copy.deepcopy(self.model.policy)
+            self.best_mean_return = result.mean
             if self.save_path is not None:
-                self.model.save(self.save_path)
+                self._save(with_suffix(self.save_path))
         return None
 
-    def _snapshot(self) -> Any:
-        """A copy without an environment. For an SB3 model it is the policy, which has `predict`."""
-        if not hasattr(self.model, "_world_state"):
-            return copy.deepcopy(self.model.policy)
-        snapshot = copy.deepcopy(self.model, {id(self.model.env): None})
-        snapshot._stored_world, snapshot._stored_recipe = self.model._world_state(), self.model.env_recipe
-        return snapshot
+    def _score_of(self, path: Path) -> float:
+        """The score of the agent in a file, or infinity if it cannot be had. SB3's files could run code."""
+        if isinstance(self.model, Agent):
+            for cls in (type(self.model), Agent):
+                with contextlib.suppress(OSError, ValueError):
+                    return self._evaluate(cls.load(path)).mean
+        return math.inf
+
+    def _save(self, wanted: Path) -> None:
+        if self.saved_path is not None and _stamp(self.saved_path) == self._stamp:
+            self.model.save(self.saved_path)
+        else:
+            self.saved_path = _save_beside(self.model, wanted)
+        if self.saved_path != wanted and self.best_mean_return > self._score_of(wanted):
+            wanted.replace(self.saved_path)
+            self.saved_path = wanted
+            self.model.save(wanted)
+        self._stamp = _stamp(self.saved_path)
+
+    def on_end(self) -> None:
+        if self.save_path is not None and self.saved_path not in (None, wanted := with_suffix(self.save_path)):
+            _warn_of_other_name(wanted, self.saved_path)
 
 
 class StopAtReward(PeriodicEvaluation):
@@ -96,7 +166,10 @@ class StopAtReward(PeriodicEvaluation):
 
 
 class Checkpoints(Callback):
-    """Saves the agent as `folder/<prefix>_<steps>_steps.zip`. By default it does so 10 times a run."""
+    """Saves the agent as `folder/<prefix>_<steps>_steps.zip`. By default it does so 10 times a run.
+
+    Where a file has that name, it is kept, and the new one ends in `_steps_2.zip`. `paths` lists those written.
+    """
 
     calls_a_run = 10
     comes_last = True
@@ -116,20 +189,31 @@ class Checkpoints(Callback):
 
     def on_start(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
+        self._warned = False
 
     def on_due(self) -> None:
-        self.paths.append(self.folder / f"{self.prefix}_{self.model.num_timesteps}_steps.zip")
-        self.model.save(self.paths[-1])
+        wanted = self.folder / f"{self.prefix}_{self.model.num_timesteps}_steps.zip"
+        self.paths.append(_save_beside(self.model, wanted))
+        if self.paths[-1] != wanted and not self._warned:
+            self._warned = True
+            _warn_of_other_name(wanted, self.paths[-1])
 
 
 class ExactRegret(Callback):
     """Logs the optimal start value less that of the greedy policy, from the environment's model, 50 times a run.
 
-    The results are also in `timesteps` and `regrets`.
+    The results are also in `timesteps` and `regrets`. `env` stands in for the training environment.
     """
 
     calls_a_run = 50
     may_change_run = False
+
+    def __init__(self, every: int | None = None, *, every_episodes: int | None = None, env: Any = None) -> None:
+        super().__init__(every, every_episodes=every_episodes)
+        self.env = None if env is None else make_env(env)
+
+    def _env(self) -> Any:
+        return training_env(self.model) if self.env is None else self.env
 
     def on_start(self) -> None:
         self.timesteps: list[int] = []
@@ -138,18 +222,14 @@ class ExactRegret(Callback):
         self._optimum()
 
     def _optimum(self) -> tuple[TabularMDP, float, float]:
-        mdp, gamma, old = TabularMDP.from_env(env_of(self.model)), self.model.gamma, self._solved
-        same = (
-            old
-            and old[1] == gamma
-            and all(np.array_equal(getattr(old[0], name), getattr(mdp, name)) for name in MODEL_FIELDS)
-        )
-        self._solved = old if old and same else (mdp, gamma, solve(mdp, gamma).start_value)
+        mdp, gamma = TabularMDP.from_env(self._env()), self.model.gamma
+        if self._solved is None or self._solved[1] != gamma or not same(self._solved[0], mdp):
+            self._solved = mdp, gamma, solve(mdp, gamma).start_value
         return self._solved
 
     def on_due(self) -> None:
         mdp, gamma, optimum = self._optimum()
-        value = float(start_values(mdp, greedy_policy_of(self.model, *indexers(env_of(self.model))), gamma))
+        value = float(start_values(mdp, greedy_policy_of(self.model, *indexers(self._env())), gamma))
         self.timesteps.append(self.model.num_timesteps)
         self.regrets.append(max(optimum - value, 0.0))
         self.model.logger.record("eval/regret", self.regrets[-1])
@@ -168,7 +248,7 @@ class PolicyPicture(Callback):
 
         from tdmc_agents.plots import plot_policy
 
-        canvas = FigureCanvasAgg(plot_policy(self.model, env_of(self.model)))
+        canvas = FigureCanvasAgg(plot_policy(self.model))
         canvas.draw()
         record_picture(self.model.logger, "policy/values", np.array(canvas.buffer_rgba())[..., :3])
         self.model.logger.dump(self.model.num_timesteps)

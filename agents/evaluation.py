@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 import contextlib
-import copy
+import inspect
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_tdmc import interface
 from gym_tdmc.compiler.fields import Size, Table, checked_number
 from gym_tdmc.compiler.native import Native
 from gym_tdmc.compiler.stream import Stream
+from gym_tdmc.copying import NotCopyableError, copy_env, single_env
 from gym_tdmc.dynamics.base import NotCompilableError
-from gym_tdmc.dynamics.recorders import RECORDERS
 from gym_tdmc.dynamics.world import World
-from gym_tdmc.stack import Env, class_name, layers, time_limit
+from gym_tdmc.randomness import GlobalStreams, may_draw_globally
+from gym_tdmc.stack import Env, mask_method, time_limit
+from gym_tdmc.vectors import Arrival, Copies, is_vector, local_copies, normalizers
 from tdmc_agents.core.agent import Agent
-from tdmc_agents.core.attachment import PREDICTION, checked_env, child_seed
+from tdmc_agents.core.attachment import checked_env
 from tdmc_agents.core.budget import StepCapWarning
 from tdmc_agents.core.compiled import Loop, Pace
 from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.core.learner import Learner
+from tdmc_agents.core.position import GLOBAL_STREAMS, PREDICTION, child_seed
 from tdmc_agents.core.rule import Episode, Rule
-from tdmc_agents.core.vector import first_copy, only_copy
 from tdmc_agents.schedules import Rate
 
 STEP_CAP = 10_000
@@ -76,39 +78,29 @@ class Follower(Rule):
         return 0.0
 
 
-def env_of(model: Any) -> Any:
-    """The environment that one of our agents or an SB3 model learns in; of several copies, the first."""
+def training_env(model: Any) -> Any:
+    """The environment that one of our agents or an SB3 model learns in, with all its wrappers."""
     env = getattr(model, "plain_env", None) or model.env
     if env is None:
         raise ValueError("This agent has no environment, so one must be given")
-    return first_copy(env)
+    return env
 
 
-def copy_of(env: Any, base: Env | None = None) -> Env:
-    """An environment that behaves like this one, and whose episodes are not recorded with this one's.
-
-    With `base`, only the wrappers are copied, and they wrap that.
-    """
-    env = first_copy(env)
-    if not isinstance(env, gym.Env):
-        raise TypeError(f"{env} cannot be copied. Pass a separate Gymnasium environment to evaluate on.")
-    try:
-        # A monitor's open file cannot be copied, and a copy must not write to it.
-        files = {
-            id(layer.results_writer): None
-            for layer in layers(env)
-            if class_name(layer) in RECORDERS and hasattr(layer, "results_writer")
-        }
-        return copy.deepcopy(env, files if base is None else {**files, id(env.unwrapped): base})
-    except Exception as error:
-        raise TypeError(
-            f"{env} cannot be copied ({error}). Pass a separate environment, and to evaluate() also copy_env=False."
-        ) from error
+def env_of(model: Any) -> Env:
+    """One Gymnasium environment that behaves as the one that a model learns in, or as each of its copies."""
+    return single_env(training_env(model))
 
 
-def _limits(env: Env, max_episode_steps: int | None) -> tuple[float, int]:
+copy_of = copy_env
+
+
+def copy_to_evaluate(env: Any) -> Any:
+    return copy_env(env, way_out="Give a separate environment as env and, to evaluate(), also copy_env=False.")
+
+
+def _limits(env: Any, max_episode_steps: int | None) -> tuple[float, int]:
     """The environment's own time limit, and the evaluation's step cap."""
-    limit = time_limit(env)
+    limit = max(map(time_limit, local_copies(env)), default=math.inf)
     cap = (STEP_CAP if limit == math.inf else limit) if max_episode_steps is None else max_episode_steps
     return limit, checked_number("max_episode_steps", cap, int, 1)
 
@@ -133,36 +125,105 @@ def follow(
         yield result.capped(world.time_limit, limit)
 
 
-def play(
-    env: Env, act: Callable[[Any], Any], n_episodes: int, seed: int | None, cap: int, watch: Any = None
-) -> Evaluation:
-    """Run a policy by stepping `env` itself. `watch()` is called in every state that is reached."""
-    result = Evaluation()
+class Actor:
+    """A model's policy, as a function from an observation to an action that `env.step` accepts."""
+
+    def __init__(self, model: Any, deterministic: bool, seed: int | None) -> None:
+        self.model, self.deterministic = model, deterministic
+        self.is_ours = isinstance(model, Agent) and type(model).predict is Agent.predict
+        takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+        self.masks = model._honours_masks and takes_masks if isinstance(model, Agent) else takes_masks
+        self.rng = None if deterministic else np.random.default_rng(child_seed(seed, PREDICTION))
+
+    def __call__(self, obs: Any) -> Any:
+        return self.at(Arrival(obs, {}))
+
+    def at(self, arrival: Arrival) -> Any:
+        model, mask = self.model, arrival.mask
+        if self.masks and isinstance(model, Agent):
+            mask = arrival.offered(model._actions)
+            mask = mask if mask is not None and mask.any() else None
+        if self.is_ours and mask is not None:
+            return model._actions.element(model._action(model._states(arrival.obs), self.rng, mask))
+        if self.is_ours and self.rng is not None:
+            return model._actions.element(model._direct.sample(model._states(arrival.obs), self.rng))
+        masks = {} if mask is None else {"action_masks": mask}
+        action = model.predict(arrival.obs, deterministic=self.deterministic, **masks)[0]
+        return action.item() if isinstance(action, np.ndarray) and action.ndim == 0 else action
+
+
+actor = Actor
+
+
+def _play_one(env: Env, act: Any, n_episodes: int, seed: int | None, cap: int, watch: Any) -> Evaluation:
+    result, masks = Evaluation(), mask_method(env) if getattr(act, "masks", False) else None
+    at = getattr(act, "at", lambda arrival: act(arrival.obs))
     for episode in range(n_episodes):
-        obs, _ = env.reset(seed=None if episode else seed)
+        obs, info = interface.reset(env, seed=None if episode else seed)
         total, length, terminated, truncated = 0.0, 0, False, False
         while not (terminated or truncated or length == cap):
             if watch:
                 watch()
-            obs, reward, terminated, truncated, _ = env.step(act(obs))
+            obs, reward, terminated, truncated, info = env.step(at(Arrival(obs, info or {}, masks and masks())))
             total, length = total + float(reward), length + 1
         if watch:
             watch()
         result.extend([total], [length], [terminated])
-    return result.capped(cap, time_limit(env))
+    return result
 
 
-def actor(model: Any, deterministic: bool, seed: int | None) -> Callable[[Any], Any]:
-    """A function from an observation to an action that `env.step` accepts."""
-    if isinstance(model, Agent) and not deterministic and type(model).predict is Agent.predict:
-        rng = np.random.default_rng(child_seed(seed, PREDICTION))
-        return lambda obs: model._actions.element(model._direct.sample(model._states(obs), rng))
+def _play_copies(env: Any, act: Actor, n_episodes: int, seed: int | None, cap: int) -> Evaluation:
+    """In rounds of one episode for each copy. Taking episodes as they end would favour the short ones."""
+    result, copies = Evaluation(), Copies(env, act.masks)
+    while len(result) < n_episodes:
+        arrivals, waiting = copies.reset(None if len(result) else seed), [False] * copies.n
+        wanted = min(copies.n, n_episodes - len(result))
+        totals, lengths, terminated = np.zeros(wanted), np.zeros(wanted, int), np.zeros(wanted, bool)
+        going, actions = set(range(wanted)), [None] * copies.n
+        while going:
+            actions = [actions[i] if waiting[i] else act.at(arrival) for i, arrival in enumerate(arrivals)]
+            for i, outcome in enumerate(copies.step(np.array(actions), waiting)):
+                done = outcome.terminated or outcome.truncated
+                arrivals[i], waiting[i] = outcome.first or outcome.arrival or arrivals[i], done and not outcome.first
+                if i in going:
+                    totals[i], lengths[i], terminated[i] = (
+                        totals[i] + outcome.reward,
+                        lengths[i] + 1,
+                        outcome.terminated,
+                    )
+                    if done or lengths[i] == cap:
+                        going.remove(i)
+        result.extend(totals, lengths, terminated)
+    return result
 
-    def act(obs: Any) -> Any:
-        action = model.predict(obs, deterministic=deterministic)[0]
-        return action.item() if isinstance(action, np.ndarray) and action.ndim == 0 else action
 
-    return act
+@contextlib.contextmanager
+def _testing(env: Any) -> Iterator[None]:
+    """Inside, SB3's `VecNormalize` keeps its statistics as they are, and gives the real rewards."""
+    modes = [(layer, layer.training, layer.norm_reward) for layer in normalizers(env)]
+    try:
+        for layer, _, _ in modes:
+            layer.training = layer.norm_reward = False
+        yield
+    finally:
+        for layer, training, norm_reward in modes:
+            layer.training, layer.norm_reward = training, norm_reward
+
+
+def play(
+    env: Any, act: Callable[[Any], Any], n_episodes: int, seed: int | None, cap: int, watch: Any = None
+) -> Evaluation:
+    """Run a policy by stepping `env` itself. `watch()` is called in every state that is reached."""
+    with contextlib.ExitStack() as stack:
+        if may_draw_globally(env) or (isinstance(act, Actor) and not act.is_ours):
+            stack.enter_context(GlobalStreams(child_seed(seed, GLOBAL_STREAMS)).entered(env))
+        stack.enter_context(interface.explaining_old_steps())
+        stack.enter_context(_testing(env))
+        if is_vector(env) and isinstance(act, Actor):
+            result = _play_copies(env, act, n_episodes, seed, cap)
+        else:
+            result = _play_one(env, act, n_episodes, seed, cap, watch)
+    return result.capped(cap, _limits(env, cap)[0])
 
 
 def evaluate(
@@ -181,8 +242,14 @@ def evaluate(
     An episode is cut off after `max_episode_steps`: by default 10,000, or the environment's time limit if it has one.
     """
     n_episodes = checked_number("n_episodes", n_episodes, int, 1)
-    env = only_copy(checked_env(env_of(model) if env is None else env))
-    env = env if isinstance(env, gym.Env) else copy_of(env)
+    if not hasattr(model, "predict"):
+        raise TypeError(
+            f"evaluate needs an agent or an SB3 model, and not a {type(model).__name__}. For a table of action "
+            "values, write evaluate(QLearning(env, initial_q=table))."
+        )
+    env = checked_env(training_env(model) if env is None else env)
+    with contextlib.suppress(NotCopyableError):  # the copies of a vector environment are then played together
+        env = single_env(env)
     _, cap = _limits(env, max_episode_steps)
     result = None
     if isinstance(model, Agent):
@@ -192,7 +259,8 @@ def evaluate(
                 [result] = follow(model.greedy_policy[None], env, n_episodes, [seed], cap)
     if result is None:
         seed = int(np.random.SeedSequence().generate_state(1)[0]) if seed is None else seed
-        result = play(copy_of(env) if copy_env else env, actor(model, deterministic, seed), n_episodes, seed, cap)
+        played = copy_to_evaluate(env) if copy_env else env
+        result = play(played, Actor(model, deterministic, seed), n_episodes, seed, cap)
     if warn and result.cut_off.any():
         message = (
             f"{result.cut_off.sum()} of {n_episodes} episodes were cut off at {cap:,} steps: the policy may be looping."

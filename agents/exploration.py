@@ -16,6 +16,14 @@ class Exploration(Struct):
 
     rate = Part[Rate]()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_") and (name != "rate" or "rate" in self._held):
+            kind = type(self).__name__
+            raise AttributeError(
+                f"An exploration cannot be changed. Assign a new one: agent.exploration = {kind}(...)."
+            )
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.rate.schedule!r})"
 

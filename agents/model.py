@@ -3,9 +3,22 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gym_tdmc.compiler.fields import Size, Table, Variable
 from gym_tdmc.compiler.struct import Struct
+from gym_tdmc.limits import max_bytes
+
+BYTES_AN_ENTRY = 37
+
+
+def _link(keys: NDArray[Any], heads: NDArray[Any], links: NDArray[Any]) -> None:
+    """Chain the entries that have each key, from the newest to the oldest."""
+    order = np.argsort(keys, kind="stable")
+    follows = keys[order][1:] == keys[order][:-1]
+    links[:], heads[:] = -1, -1
+    links[order[1:][follows]] = order[:-1][follows]
+    np.maximum.at(heads, keys, np.arange(len(keys), dtype=heads.dtype))
 
 
 class Model(Struct):
@@ -29,15 +42,33 @@ class Model(Struct):
     first_in = Table("n_states", dtype=np.int32, fill=-1)
     next_out = next_in = Table("capacity", dtype=np.int32, used="count")
 
-    def __init__(self, n_states: int, n_actions: int, capacity: int | None) -> None:
+    def __init__(self, n_states: int, n_actions: int, capacity: int) -> None:
+        self.allocate(n_states=n_states, n_actions=n_actions, n_pairs=n_states * n_actions, capacity=capacity)
+
+    @staticmethod
+    def most_entries(n_states: int, n_actions: int) -> int:
+        """How many entries can occur, or fit in the limit on memory."""
         n_pairs = n_states * n_actions
-        capacity = min(2 * n_pairs * n_states, capacity or max(8 * n_pairs, 200_000))
-        self.allocate(n_states=n_states, n_actions=n_actions, n_pairs=n_pairs, capacity=capacity)
+        fitting = int(max_bytes() - 16 * n_pairs - 4 * n_states) // BYTES_AN_ENTRY
+        return max(min(2 * n_pairs * n_states, fitting, 2**31 - 1), 1)
+
+    def relink(self) -> None:
+        """Work out the linked lists and `tried` from the entries."""
+        used = slice(self.count)
+        pairs = self.states[used].astype(np.int64) * self.n_actions + self.actions[used]
+        _link(pairs, self.first_out.reshape(-1), self.next_out[used])
+        _link(self.next_states[used], self.first_in, self.next_in[used])
+        firsts = np.flatnonzero(self.next_out[used] < 0)
+        self.n_tried = len(firsts)
+        self.tried[: self.n_tried] = firsts
 
     def add(self, state: int, action: int, next_state: int, terminated: bool) -> int:
         entry = self.count
         if entry == self.capacity:
-            raise MemoryError("The learned model is full. Raise agent.model_size, and then resume().")
+            raise MemoryError(
+                "The learned model is full. Raise agent.model_size or, if that is None, the limit on memory with the "
+                "environment variable TDMC_MAX_GIB. Then resume()."
+            )
         if self.first_out[state, action] < 0:
             self.tried[self.n_tried] = entry
             self.n_tried += 1

@@ -18,6 +18,13 @@ class PriorityQueue(Struct):
     def __init__(self, capacity: int) -> None:
         self.allocate(capacity=capacity)
 
+    def relink(self) -> None:
+        """Work out `places` from the items."""
+        self.places[:] = -1
+        self.places[self.items[: self.count]] = np.arange(self.count)
+        if np.count_nonzero(self.places >= 0) < self.count:
+            raise ValueError("An item is in the queue twice")
+
     def put(self, place: int, item: int, priority: float) -> None:
         self.items[place], self.priorities[place], self.places[item] = item, priority, place
 

@@ -5,9 +5,13 @@ import os
 DEFAULT_MAX_GIB = 4.0
 
 
+def max_bytes() -> float:
+    return float(os.environ.get("TDMC_MAX_GIB", DEFAULT_MAX_GIB)) * 2**30
+
+
 def check_size(n_bytes: float, what: str) -> None:
     """Refuse `what` before it is allocated, if it is over the limit that `TDMC_MAX_GIB` sets."""
-    limit = float(os.environ.get("TDMC_MAX_GIB", DEFAULT_MAX_GIB))
+    limit = max_bytes() / 2**30
     if n_bytes > limit * 2**30:
         raise MemoryError(
             f"{what} would take {n_bytes / 2**30:,.1f} GiB, and the limit is {limit:g} GiB. Use fewer states or "

@@ -8,11 +8,13 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_tdmc.copying import NotCopyableError, single_env
 from gym_tdmc.envs.tabular import TabularEnv
 from gym_tdmc.grid import GridLayout
+from gym_tdmc.making import make_env
 from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.own_table import read_own_table
-from gym_tdmc.stack import Env, as_env, class_name, layers, replaced_method
+from gym_tdmc.stack import Env, class_name, layers, replaced_method
 from gym_tdmc.wrappers import RewardDevaluation, StartIn
 
 FROZEN_LAKE = "gymnasium.envs.toy_text.frozen_lake.FrozenLakeEnv"
@@ -121,9 +123,10 @@ def model_of(env: Any) -> TabularMDP:
 
 def read_model(env: Any) -> tuple[TabularMDP, bool]:
     """The model, and whether its start is known. Values and policies can be found without that."""
-    env = as_env(env)
-    if not isinstance(env, gym.Env):
-        raise NoModelError(f"A model is read from one Gymnasium environment, not from {env!r}")
+    try:
+        env = single_env(make_env(env))
+    except NotCopyableError as error:
+        raise NoModelError(str(error)) from None
     *wrappers, base = stack = layers(env)
     if not isinstance(base, TabularEnv) and not hasattr(base, "P"):
         raise NoModelError(

@@ -4,7 +4,6 @@ Nothing makes such an environment follow its table, and its start may be known o
 run for a moment, to find the start and to look for steps that the table rules out.
 """
 
-import copy
 import dataclasses
 import pickle
 import random
@@ -17,9 +16,11 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_tdmc.copying import copy_env
 from gym_tdmc.interface import explaining_old_steps, reset
 from gym_tdmc.mdp import TabularMDP, start_distribution
 from gym_tdmc.mdp_toy_text import read_P
+from gym_tdmc.randomness import GlobalStreams
 from gym_tdmc.spaces import Indexer
 from gym_tdmc.stack import mask_method
 
@@ -74,27 +75,16 @@ def _declared_start(env: Any) -> Any:
 @contextmanager
 def _trial_copy(env: Any) -> Iterator[Any]:
     """A copy that renders nothing and draws the same numbers every time. The global generators are put back after."""
-    # Copying the attributes keeps edits that the class's own way of pickling would drop.
-    trial = object.__new__(type(env))
-    windows = {name: None for name, value in vars(env).items() if type(value).__module__.startswith("pygame")}
-    try:
-        vars(trial).update(copy.deepcopy(vars(env) | windows | {"render_mode": None}, {id(env): trial}))
-    except TypeError as error:
-        raise ValueError(f"it cannot be copied, to see whether it follows P ({error})") from error
-    trial.np_random = np.random.default_rng(0)
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-    random.seed(0)
-    np.random.seed(0)  # noqa: NPY002
-    try:
+    trial = copy_env(env, way_out="It must be, to see whether it follows P. Use TabularMDP.from_P(env.P, start).")
+    trial.render_mode, trial.np_random = None, np.random.default_rng(0)
+    with GlobalStreams(np.random.SeedSequence(0)).entered(trial):
         yield trial
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002
 
 
 def _generator_states(env: Any) -> bytes:
     kinds = np.random.Generator | np.random.RandomState | random.Random
     own = [value for value in vars(env).values() if isinstance(value, kinds)]
+    own += [space._np_random for space in (env.observation_space, env.action_space)]
     return pickle.dumps([random.getstate(), np.random.get_state(), own])  # noqa: NPY002
 
 

@@ -1,63 +1,136 @@
 """An environment as plain data, from which it can be made again without importing anything that the data names."""
 
+import dataclasses
+import functools
 import json
+import warnings
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
+from gym_tdmc.attributes import MODEL_FIELDS, differences, settings_of
+from gym_tdmc.copying import NotCopyableError, single_env
 from gym_tdmc.dynamics.recorders import RECORDERS
-from gym_tdmc.dynamics.world import CHECKING, DYNAMICS, SHAPING
-from gym_tdmc.envs.cartpole import make_cartpole
+from gym_tdmc.dynamics.world import CHECKING, DYNAMICS
 from gym_tdmc.envs.tabular import TabularEnv
+from gym_tdmc.grid import GridLayout
 from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.stack import Env, class_name, layers
+from gym_tdmc.stack import Env, class_name, layers, replaced_method
+from gym_tdmc.wrappers import Discretize, RewardDevaluation, StartIn
 
-WRAPPERS: dict[str, Any] = {cls.__name__: cls for cls in SHAPING}
-MODEL_FIELDS = ("n_states", "n_actions", "offsets", "next_states", "probabilities", "rewards", "terminated", "start")
+WRAPPERS: dict[str, Any] = {
+    "TimeLimit": gym.wrappers.TimeLimit,
+    "Discretize": Discretize,
+    "RewardDevaluation": RewardDevaluation,
+    "StartIn": StartIn,
+}
+"""By their names in files."""
 NAMES = ("state_names", "action_names")
-POLE = "TDMC-CartPole-v0"
+MAKERS = ("gym_tdmc.", "gymnasium.envs.toy_text.", "gymnasium.envs.classic_control.")
 MOST_OUTCOMES = 20_000
 """A model of the user's own goes into a recipe up to this size."""
 
 
-def recipe_of(env: Any) -> dict[str, Any] | None:
-    """How the environment was made, or None if it has parts that are not known. Later edits to it are not included."""
-    if not isinstance(env, gym.Env):
-        return None
-    *wrappers, base = layers(env)
-    recipe: dict[str, Any] = {"wrappers": []}
-    if base.spec is not None and class_name(base) in DYNAMICS:
-        recipe |= {"id": base.spec.id, "kwargs": {k: v for k, v in base.spec.kwargs.items() if k != "render_mode"}}
-        # That id's entry point adds the grid, so the innermost wrapper must be the one that it would make.
-        grid = getattr(wrappers.pop(), "edges", None) if base.spec.id == POLE and wrappers else None
-        if base.spec.id == POLE and grid != make_cartpole(**recipe["kwargs"]).edges:
-            return None
-    elif type(base) is TabularEnv and len(base.mdp.rewards) <= MOST_OUTCOMES:
-        recipe["model"] = {name: getattr(base.mdp, name) for name in MODEL_FIELDS + NAMES}
-    else:
-        return None
-    for wrapper in reversed(wrappers):
-        if type(wrapper) in WRAPPERS.values():
-            recipe["wrappers"].append([type(wrapper).__name__, wrapper._saved_kwargs])
-        elif type(wrapper) not in CHECKING and class_name(wrapper) not in RECORDERS:
-            return None
+class _NoRecipeError(ValueError):
+    pass
+
+
+def _as_json(value: Any) -> str:
     try:
-        return json.loads(json.dumps(recipe, default=lambda array: array.tolist()))
-    except (AttributeError, TypeError):  # an argument that is neither JSON nor an array
+        return json.dumps(value, default=lambda array: array.tolist())
+    except (AttributeError, TypeError):
+        raise _NoRecipeError from None
+
+
+def _make(env_id: str, arguments: dict[str, Any], render_mode: str | None = None) -> Env:
+    spec = gym.registry.get(env_id)
+    if spec is None or not str(spec.entry_point).startswith(MAKERS):
+        raise _NoRecipeError(f"The environment {env_id!r} is not one that is made from a file. Give it yourself.")
+    return gym.make(spec.id, max_episode_steps=-1, render_mode=render_mode, **arguments)
+
+
+@functools.lru_cache(maxsize=2)
+def _unedited(env_id: str, arguments: str) -> list[Any]:
+    """The layers that an id's entry point makes. They are only read."""
+    with warnings.catch_warnings(action="ignore"):
+        return [layer for layer in layers(_make(env_id, json.loads(arguments))) if type(layer) not in CHECKING]
+
+
+def _arguments_now(wrapper: Any) -> dict[str, Any]:
+    if isinstance(wrapper, RewardDevaluation):
+        if wrapper.scale and wrapper.value:
+            raise _NoRecipeError
+        states = None if wrapper.outcome_states is None else np.flatnonzero(wrapper.outcome_states)
+        worth = {"value": wrapper.value} if wrapper.value else {"scale": wrapper.scale}
+        return {"states": states, "devalued": wrapper.devalued, **worth}
+    if isinstance(wrapper, gym.wrappers.TimeLimit):
+        return {"max_episode_steps": wrapper._max_episode_steps}
+    return {"edges": wrapper.edges} if isinstance(wrapper, Discretize) else {"states": wrapper.states}
+
+
+def _by_id(base: Any, wrappers: list[Any]) -> dict[str, Any]:
+    """The id, its arguments and the numbers edited since. The wrappers that the id brings leave `wrappers`."""
+    if base.spec is None:
+        raise _NoRecipeError
+    arguments = {name: value for name, value in base.spec.kwargs.items() if name != "render_mode"}
+    *brought, unedited = _unedited(base.spec.id, _as_json(arguments))
+    inner = wrappers[len(wrappers) - len(brought) :]
+    if list(map(type, [*inner, base])) != list(map(type, [*brought, unedited])):
+        raise _NoRecipeError
+    if any(any(differences(*pair)) for pair in zip(inner, brought, strict=True)):
+        raise _NoRecipeError
+    # An attribute that the class knows nothing of is a note of the user's.
+    edits = {name: settings_of(base).get(name) for name in differences(base, unedited) if hasattr(unedited, name)}
+    if not all(type(value) in (bool, int, float, str, np.float64) for value in edits.values()):
+        raise _NoRecipeError
+    del wrappers[len(wrappers) - len(brought) :]
+    return {"id": base.spec.id, "kwargs": arguments} | ({"edits": edits} if edits else {})
+
+
+def _by_model(base: Any) -> dict[str, Any]:
+    if type(base) is not TabularEnv or len(base.mdp.rewards) > MOST_OUTCOMES:
+        raise _NoRecipeError
+    grid = base.mdp.grid and dataclasses.asdict(base.mdp.grid)
+    return {"model": {name: getattr(base.mdp, name) for name in MODEL_FIELDS + NAMES} | {"grid": grid}}
+
+
+def _recipe(env: Env) -> dict[str, Any]:
+    if class_name(env.unwrapped) not in DYNAMICS:
+        raise _NoRecipeError
+    *wrappers, base = [
+        layer for layer in layers(env) if type(layer) not in CHECKING and class_name(layer) not in RECORDERS
+    ]
+    names = {cls: name for name, cls in WRAPPERS.items()}
+    if any(type(wrapper) not in names for wrapper in wrappers) or any(map(replaced_method, layers(env))):
+        raise _NoRecipeError
+    try:
+        recipe = _by_id(base, wrappers)
+    except _NoRecipeError:
+        recipe = _by_model(base)
+    return recipe | {"wrappers": [[names[type(wrapper)], _arguments_now(wrapper)] for wrapper in reversed(wrappers)]}
+
+
+def recipe_of(env: Any) -> dict[str, Any] | None:
+    """How to make an environment that behaves as this one does now, or None if data cannot say that."""
+    try:
+        return json.loads(_as_json(_recipe(single_env(env))))
+    except (_NoRecipeError, NotCopyableError):
         return None
 
 
 def from_recipe(recipe: dict[str, Any], render_mode: str | None = None) -> Env:
     env: Env
     if "model" in recipe:
-        env = TabularEnv(TabularMDP(**{name: recipe["model"][name] for name in MODEL_FIELDS + NAMES}), render_mode)
+        grid = recipe["model"].get("grid")
+        fields = {name: recipe["model"][name] for name in MODEL_FIELDS + NAMES}
+        env = TabularEnv(TabularMDP(**fields, grid=grid and GridLayout(**grid)), render_mode)
     else:
-        spec = gym.registry.get(recipe["id"])
-        if spec is None or not str(spec.entry_point).startswith(
-            ("gym_tdmc.", "gymnasium.envs.toy_text.", "gymnasium.envs.classic_control.")
-        ):
-            raise ValueError(f"The environment {recipe['id']!r} is not one that is made from a file. Give it yourself.")
-        env = gym.make(spec.id, max_episode_steps=-1, render_mode=render_mode, **recipe["kwargs"])
+        env = _make(recipe["id"], recipe["kwargs"], render_mode)
+        for name, value in recipe.get("edits", {}).items():
+            if name.startswith("__") or not np.isscalar(getattr(env.unwrapped, name, None)):
+                raise ValueError(f"{recipe['id']} has no number called {name!r}. Give the environment yourself.")
+            setattr(env.unwrapped, name, value)
     for name, kwargs in recipe["wrappers"]:
         env = WRAPPERS[name](env, **kwargs)
     return env

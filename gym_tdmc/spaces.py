@@ -24,6 +24,12 @@ def _continuous(space: spaces.Space[Any]) -> ValueError:
     return ValueError(message)
 
 
+def _hint(elements: Any) -> str:
+    if isinstance(elements, np.ndarray) and elements.dtype.kind == "f":
+        return ". A continuous observation must come through the same Discretize wrapper as in training"
+    return ""
+
+
 class Indexer:
     """Maps the elements of a space to the numbers 0 to `size - 1`, and back.
 
@@ -82,7 +88,7 @@ class Indexer:
             digits = digits.astype(np.int64, copy=False) - self.lows
             return np.asarray(np.ravel_multi_index(tuple(digits.T), self.shape))
         except (ValueError, TypeError, KeyError, IndexError):
-            raise ValueError(f"{elements!r} is outside the space {self.space}") from None
+            raise ValueError(f"{elements!r} is outside the space {self.space}{_hint(elements)}") from None
 
     def index(self, element: Any) -> int:
         """The number of one element."""
@@ -129,6 +135,24 @@ class Indexer:
             return index + self.lows[0] if isinstance(index, np.ndarray) and index.ndim else int(index) + self.lows[0]
         return self._assemble(np.stack(np.unravel_index(index, self.shape), axis=-1) + self.lows)
 
+    def mask(self, mask: Any, source: str, by_parts: bool = False) -> NDArray[np.bool_]:
+        """One flag for each element, from that or from flags for each digit, as a tuple or joined end to end.
+
+        Where both fit, as for two digits of two values, `by_parts` says that they are joined, as sb3-contrib's are.
+        """
+        parts: Any = None
+        if isinstance(mask, tuple) and tuple(map(np.size, mask)) == self.shape and np.ndim(mask[0]):
+            parts = mask
+        elif np.ndim(mask) == 1 and len(mask) == sum(self.shape) and (by_parts or len(mask) != self.size):
+            parts = np.split(np.asarray(mask), np.cumsum(self.shape)[:-1]) if len(self.shape) > 1 else None
+        flags = np.ravel(mask if parts is None else np.prod(np.meshgrid(*parts, indexing="ij"), axis=0)).astype(bool)
+        if flags.size != self.size:
+            raise ValueError(
+                f"{source} must have one entry for each of the {self.size} actions: {mask!r}. "
+                "To ignore masks, give the agent mask_actions=False."
+            )
+        return flags
+
     def describe(self) -> dict[str, Any]:
         """The space as JSON. Spaces that number their elements alike have equal descriptions."""
         if self.parts:
@@ -147,4 +171,4 @@ def described_space(description: dict[str, Any]) -> spaces.Space[Any]:
     lows, sizes = (np.reshape(description[key], description["shape"]) for key in ("lows", "sizes"))
     if description["kind"] == "Discrete":
         return spaces.Discrete(int(sizes), start=int(lows))
-    return spaces.MultiDiscrete(sizes, start=lows)
+    return spaces.MultiDiscrete(sizes, start=lows, dtype=np.dtype(description.get("dtype", "int64")).type)

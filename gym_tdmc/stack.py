@@ -17,12 +17,6 @@ Env = gym.Env[Any, Any]
 NO_PART_IN_A_STEP = ("__", "render", "_render", "close", "batch_space", "class_name")
 
 
-def as_env(env: Any) -> Any:
-    from gym_tdmc.making import make_env
-
-    return None if env is None else make_env(env)
-
-
 def layers(env: Env) -> list[Any]:
     """The wrappers from the outside in, and last the environment."""
     stack: list[Any] = [env]

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
+from numpy.typing import NDArray
 
+from gym_tdmc.spaces import Indexer
 from gym_tdmc.stack import Env, class_name, mask_method
 
 WATCHERS = (
@@ -31,6 +33,14 @@ class Arrival(NamedTuple):
     obs: Any
     info: dict[str, Any]
     mask: Any = None
+
+    def offered(self, actions: Indexer) -> NDArray[np.bool_] | None:
+        """Which actions are offered, by `action_masks()` and by `info["action_mask"]`, or None if neither says."""
+        by_method = None if self.mask is None else actions.mask(self.mask, "action_masks()", by_parts=True)
+        if self.info.get("action_mask") is None:
+            return by_method
+        by_info = actions.mask(self.info["action_mask"], 'info["action_mask"]')
+        return by_info if by_method is None else by_info & by_method
 
 
 class Outcome(NamedTuple):
@@ -79,6 +89,11 @@ def why_not_plain(env: Any) -> str | None:
         if class_name(wrapper) not in WATCHERS:
             return f"{type(wrapper).__name__} may change what its copies give"
     return None if class_name(holder) in HOLDERS else f"{type(holder).__name__} keeps its copies out of reach"
+
+
+def normalizers(env: Any) -> list[Any]:
+    """SB3's `VecNormalize` wrappers around an environment."""
+    return [layer for layer in vector_layers(env) if "ret_rms" in vars(layer)] if is_vector(env) else []
 
 
 def _item(batch: Any, copy: int) -> Any:

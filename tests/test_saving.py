@@ -131,7 +131,7 @@ def rewritten(change=lambda header: None, **members):
     [
         (lambda: io.BytesIO(rewritten().getvalue()[:-300]), "cut short"),
         (lambda: io.BytesIO(b""), "cut short"),
-        (lambda: rewritten(lambda header: header.update(version=2)), "Upgrade gym-tdmc"),
+        (lambda: rewritten(lambda header: header.update(version=99)), "Upgrade gym-tdmc"),
         (lambda: rewritten(lambda header: header.update(format="other")), "not a gym-tdmc agent"),
         (lambda: rewritten(lambda header: header.update({"class": "SARSA"})), "SARSA.load"),
         (lambda: rewritten(lambda header: header.pop("numbers")), "not hold a valid"),
@@ -166,10 +166,11 @@ def test_a_file_imports_nothing_that_it_names():
 
 
 def test_a_state_outside_the_table_is_an_error_and_not_a_crash():
-    for key in ("agent/episode.state", "world/dynamics.state"):
-        agent = QLearning.load(rewritten(lambda header: header["numbers"].update({key: 10**9})), MDP)  # noqa: B023
-        with pytest.raises((IndexError, ValueError)):
-            agent.learn(10, reset_num_timesteps=False)
+    with pytest.raises(ValueError, match="must be from -1 to 9"):
+        QLearning.load(rewritten(lambda header: header["numbers"].update({"agent/episode.state": 10**9})))
+    agent = QLearning.load(rewritten(lambda header: header["numbers"].update({"world/state": 10**9})), MDP)
+    with pytest.raises(ValueError, match="no state 1000000000"):
+        agent.learn(10, reset_num_timesteps=False)
 
 
 def test_a_failed_save_leaves_the_old_file(folder, monkeypatch):

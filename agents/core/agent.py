@@ -3,34 +3,47 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 import os
-from collections.abc import Callable
-from typing import Any, BinaryIO, Self
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_tdmc.compiler.batch import Batch
 from gym_tdmc.compiler.fields import checked_number
-from gym_tdmc.recipes import recipe_of
-from tdmc_agents.core import saving
-from tdmc_agents.core.attachment import PREDICTION, Attached, checked_env, child_seed, indexers
+from gym_tdmc.compiler.struct import restore
+from tdmc_agents.core.attachment import Attached, checked_env, indexers
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.direct import Direct
 from tdmc_agents.core.episodes import Episodes
-from tdmc_agents.core.learner import Learner
+from tdmc_agents.core.learner import NEVER, Learner
 from tdmc_agents.core.logger import Logger, run_folder, write_hyperparameters
 from tdmc_agents.core.offline import Rest, Revaluation, shares
+from tdmc_agents.core.position import PREDICTION, Position, child_seed
 from tdmc_agents.core.reporting import ProgressBar, Statistics, TrainingLog, as_callbacks
+from tdmc_agents.core.reserved import named_by_users
 from tdmc_agents.core.rule import Episode, Rule
 from tdmc_agents.core.settings import one_of, option
 from tdmc_agents.core.stepped import caller
 from tdmc_agents.core.training import Training
 from tdmc_agents.schedules import Rate, VisitCount
+from tdmc_agents.storage import agent_file
 
 Tables = Callable[[str], NDArray[Any]]
 """Gives a table by name: some of one agent's rows, or the stacked tables of many agents."""
+NETWORK_ATTRIBUTES = {
+    **dict.fromkeys(("policy", "q_net"), "Read q_table or greedy_policy, or call predict."),
+    **dict.fromkeys(("get_parameters", "set_parameters"), "Read or assign q_table, or use save and load."),
+    **dict.fromkeys(("device", "replay_buffer"), "Leave out the code that needs it."),
+    "lr_schedule": "Read learning_rate, or step_size(state, action) for the rate now.",
+    "ep_success_buffer": 'Read "is_success" from the infos in a callback.',
+}
 
 
 class Agent(Attached):
@@ -41,7 +54,6 @@ class Agent(Attached):
     budget: Budget | None = None
     episodes: Episodes
     _custom_logger: Any = None
-    _stored_recipe: dict[str, Any] | None = None
     _explained = ""
     _warns = True
     _make_learner: Callable[[Any, int], Learner] = Learner
@@ -81,10 +93,25 @@ class Agent(Attached):
 
     def _build(self, settings: dict[str, Any]) -> None:
         self.episode, self.episodes, self._logger = Episode(), Episodes(), Logger()
+        self._position = Position()
         self._declare(settings, n_states=self._observations.size, n_actions=self._actions.size)
         self.make_parts()
         self.setup()
         self._statistics = Statistics(self)
+        self._note_tables()
+
+    def _initial_table(self, values: Any) -> NDArray[np.float64]:
+        """`initial_q`, where it is given as a table."""
+        raise NotImplementedError
+
+    def _checked_initial(self, table: NDArray[np.float64], shape: tuple[int, ...]) -> NDArray[np.float64]:
+        if table.shape != shape or not np.isfinite(table).all():
+            fault = "values that are not finite" if table.shape == shape else f"the shape {table.shape}"
+            raise ValueError(f"initial_q must be a number or a table of shape {shape}, and this has {fault}")
+        if "initial_q" in named_by_users(type(self)):
+            raise ValueError(f"{type(self).__name__} reads initial_q as a number. Assign to its tables instead.")
+        table.flags.writeable = False
+        return table
 
     def make_parts(self) -> None:
         """Make the buffers, traces and queues that the class declares as parts."""
@@ -92,10 +119,26 @@ class Agent(Attached):
     def setup(self) -> None:
         """A hook for plain Python that runs once, after the settings are set and the tables are made."""
 
-    @property
-    def env_recipe(self) -> dict[str, Any] | None:
-        """How to make the agent's environment again, for `gym_tdmc.recipes.from_recipe`, if that is known."""
-        return self._stored_recipe if self.env is None else recipe_of(self.env)
+    def _make_room(self, steps: int, batch: Batch | None = None) -> int:
+        """Grow what must hold this many more steps, in each copy of `batch` too. Returns how many there is room for."""
+        return NEVER
+
+    def _note_tables(self) -> None:
+        """Called before a user's code can edit the tables."""
+
+    def _reconcile(self, assigned: NDArray[Any] | None = None) -> None:
+        """Carry edits since then, or the table that has just been `assigned`, over to those that go with them."""
+
+    def _table_assigned(self, name: str) -> None:
+        self._reconcile(getattr(self, name))
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        restore(self, state)
+        self._note_tables()
+
+    def _snapshot(self) -> Self:
+        """A copy without an environment, as saving and loading would give."""
+        return copy.deepcopy(self, {id(self._position): self._position.without_env(self)})
 
     def __repr__(self) -> str:
         return (
@@ -104,7 +147,7 @@ class Agent(Attached):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in super().__getstate__().items() if name != "_direct"}
-        return {**state, "_logger": Logger(), "_custom_logger": None, "_vec_env": None}
+        return {**state, "_logger": Logger(), "_custom_logger": None}
 
     def _check_hooks(self) -> None:
         for hook in vars(self):
@@ -145,11 +188,13 @@ class Agent(Attached):
         if self.tensorboard_log is not None or self.verbose or self._custom_logger is not None:
             callbacks.append(TrainingLog(every_episodes=log_interval))
         training = Training(self, budget, callbacks)
+        self._reconcile()
         self._study_env()
 
         with contextlib.ExitStack() as ending:
-            self._enter_env(new_episode=reset_num_timesteps)
-            ending.callback(self._leave_env)
+            self._position.enter(self, new_episode=reset_num_timesteps)
+            ending.callback(self._position.leave)
+            ending.callback(self._note_tables)
             if reset_num_timesteps:
                 self.num_timesteps, self.num_episodes, self.episodes = 0, 0, Episodes()
             self._set_budget(budget)
@@ -211,14 +256,18 @@ class Agent(Attached):
 
         An agent with a model of rewards revises it. One without has nothing to revise.
         """
+        self._reconcile()
         caller(self, Revaluation(self, outcomes, value, scale), "tell")()
+        self._note_tables()
         return self
 
     def rest(self, replays: int) -> Self:
         """Let the agent replay this many remembered transitions, if it can, with no steps in the environment."""
         think = caller(self, Rest(self), "think")
+        self._reconcile()
         for share in shares(replays):
             think(share)
+        self._note_tables()
         return self
 
     # Acting
@@ -254,17 +303,45 @@ class Agent(Attached):
     def _predict_rng(self) -> np.random.Generator:
         return np.random.default_rng(child_seed(self.seed, PREDICTION))
 
+    def _offering(self, state: int, mask: NDArray[np.bool_]) -> AbstractContextManager[None]:
+        """Inside, the state offers just these actions."""
+        raise NotImplementedError
+
+    def _greedy_among(self, state: int, mask: NDArray[np.bool_]) -> int:
+        raise NotImplementedError
+
+    def _action(self, state: int, rng: np.random.Generator | None, mask: NDArray[np.bool_]) -> int:
+        """The number of an action that the mask offers: greedy, or drawn with `rng`."""
+        if not mask.any():
+            raise ValueError(f"The mask offers no action for the observation {self._observations.element(state)!r}")
+        if rng is None:
+            return self._greedy_among(state, mask)
+        with self._offering(state, mask):
+            return self._direct.sample(state, rng)
+
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
     ) -> tuple[Any, Any]:
         """An action for one observation, or an array of them for a batch, and `state` as it came.
 
-        It explores unless `deterministic`, with a random stream that learning does not use.
+        It explores unless `deterministic`, with a random stream that learning does not use. `action_masks` says, as
+        in sb3-contrib, which actions are legal now, in place of the masks that the agent has met.
         """
-        states = self._states(observation)
-        if deterministic:
+        states, rng = self._states(observation), None if deterministic else self._predict_rng
+        if action_masks is not None:
+            one_mask = np.size(states) == 1 and (isinstance(action_masks, tuple) or np.ndim(action_masks) == 1)
+            rows = [action_masks] if one_mask else np.reshape(action_masks, (np.size(states), -1))
+            masks = [self._actions.mask(row, "action_masks", by_parts=True) for row in rows]
+            chosen = [self._action(each, rng, mask) for each, mask in zip(np.ravel(states), masks, strict=True)]
+            return self._actions.element(np.reshape(chosen, np.shape(states))), state
+        if rng is None:
             return self._actions.element(self._greedy(lambda name: getattr(self, name)[states])), state
-        return self._actions.element(self._direct.sample(states, self._predict_rng)), state
+        return self._actions.element(self._direct.sample(states, rng)), state
 
     # Logging
 
@@ -285,6 +362,7 @@ class Agent(Attached):
             ending.callback(self._logger.close)
         if new and self.logger.get_dir() is not None:
             shown = {key: value for key, value in self.settings.items() if key not in ("tensorboard_log", "verbose")}
+            shown |= {key: "a table" for key, value in shown.items() if isinstance(value, np.ndarray)}
             write_hyperparameters(self.logger, {"algo": self.name, **shown})
 
     def dump_logs(self) -> None:
@@ -300,16 +378,46 @@ class Agent(Attached):
     @property
     def ep_info_buffer(self) -> list[dict[str, Any]]:
         """The latest episodes, in SB3's form."""
-        recent = slice(-self.stats_window_size, None)
-        return [
-            {"r": r, "l": n} for r, n in zip(self.episodes.returns[recent], self.episodes.lengths[recent], strict=True)
-        ]
+        recent, now = slice(-self.stats_window_size, None), round(time.perf_counter() - self._statistics.started, 6)
+        episodes = zip(self.episodes.returns[recent].tolist(), self.episodes.lengths[recent].tolist(), strict=True)
+        return [{"r": total, "l": length, "t": now} for total, length in episodes]
+
+    # What SB3's callbacks read from a model
+
+    @property
+    def _total_timesteps(self) -> int:
+        return 0 if self.budget is None else self.budget.steps
+
+    @property
+    def _current_progress_remaining(self) -> float:
+        return 1 - self.progress()
+
+    @property
+    def _episode_num(self) -> int:
+        return self.num_episodes
+
+    @property
+    def _n_updates(self) -> int:
+        return self.num_timesteps
+
+    @property
+    def start_time(self) -> int:
+        """When the last `learn` began, as `time.time_ns` gave it."""
+        return self._statistics.start_time
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in NETWORK_ATTRIBUTES:
+                raise AttributeError(f"A tabular agent has no {name}, unlike SB3's models. {NETWORK_ATTRIBUTES[name]}")
+            return object.__getattribute__(self, name)
 
     # Files
 
     def save(self, path: str | os.PathLike[str] | BinaryIO) -> None:
         """Write the agent to a zip file, all or nothing. ".zip" is added to a name that has no suffix."""
-        saving.save(self, path)
+        self._reconcile()
+        agent_file.save(self, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | BinaryIO, env: Any = None, **settings: Any) -> Self:
@@ -317,4 +425,4 @@ class Agent(Attached):
 
         `Agent.load` opens a file of any agent that has a name.
         """
-        return saving.load(cls, path, env, settings)
+        return agent_file.load(cls, path, env, settings)

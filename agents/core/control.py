@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,9 @@ class ControlAgent(Agent):
     masked = Variable(False, specialize=True)
     random_ties = Variable(True, saved=False)
     explorer = Part[Exploration](saved=False)
+    _initial_masks: NDArray[np.bool_] | None = None
+    _q_table_from = ""
+    """What `q_table` is worked out from, in an agent that cannot work that out from `q_table`."""
 
     exploration_initial_eps = _epsilon_keyword(0, 1.0)
     exploration_final_eps = _epsilon_keyword(1, 0.05)
@@ -59,7 +64,7 @@ class ControlAgent(Agent):
 
     @option(True)
     def mask_actions(self, value: Any) -> bool:
-        """Whether `info["action_mask"]` is honoured."""
+        """Whether the environment's `action_masks()` and `info["action_mask"]` are honoured."""
         if not checked_number("mask_actions", value, bool):
             self.action_masks[:], self.masked = True, False
         return bool(value)
@@ -70,6 +75,25 @@ class ControlAgent(Agent):
                 raise ValueError(f"Give exploration or {epsilon[0]}, not both")
             settings = {**settings, "exploration": None}
         super()._build(settings)
+        if self._initial_masks is not None and self.mask_actions:
+            self.action_masks, self.masked = self._initial_masks, not self._initial_masks.all()
+
+    def _initial_table(self, values: Any) -> NDArray[np.float64]:
+        """As in a `Solution`, -inf marks an action that is not offered. It starts as its state's worst."""
+        table = np.array(values, np.float64)
+        if table.shape == (self.n_states, self.n_actions) and (closed := np.isneginf(table)).any():
+            self._initial_masks = ~closed | closed.all(axis=1, keepdims=True)
+            least = np.where(closed, np.inf, table).min(axis=1, keepdims=True)
+            table = np.where(closed, np.where(closed.all(axis=1, keepdims=True), 0.0, least), table)
+        return self._checked_initial(table, (self.n_states, self.n_actions))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "q_table" and self._q_table_from:
+            raise AttributeError(
+                f"{type(self).__name__} works its q_table out from {self._q_table_from}, so an assigned one would "
+                "not last. To start from a table, use an agent such as QLearning."
+            )
+        super().__setattr__(name, value)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -93,21 +117,28 @@ class ControlAgent(Agent):
             return {}
         return {"action_masks": masks, "masked": not masks.all()}
 
-    def _note_mask(self, state: int, mask: Any) -> None:
-        if not self.mask_actions:
-            return
-        if isinstance(mask, tuple) and tuple(map(np.size, mask)) == self._actions.shape and np.ndim(mask[0]):
-            mask = np.prod(
-                np.meshgrid(*mask, indexing="ij"), axis=0
-            )  # one mask for each part of a MultiDiscrete action
-        row = np.ravel(mask).astype(bool)
-        if row.size != self.n_actions:
-            raise ValueError(
-                f'info["action_mask"] must have one entry for each of the {self.n_actions} actions: {mask!r}'
-            )
-        if row.any():  # a state that offers nothing ends the episode, so its mask says nothing
-            self.action_masks[state] = row
-            self.masked = self.masked or not row.all()
+    @property
+    def _honours_masks(self) -> bool:
+        return self.mask_actions
+
+    def _note_mask(self, state: int, mask: NDArray[np.bool_]) -> None:
+        if mask.any():  # a state that offers nothing ends the episode, so its mask says nothing
+            self.action_masks[state] = mask
+            if not self.masked:
+                self.masked = not mask.all()
+
+    @contextlib.contextmanager
+    def _offering(self, state: int, mask: NDArray[np.bool_]) -> Iterator[None]:
+        before = self.action_masks[state].copy(), self.masked
+        self.action_masks[state], self.masked = mask, True
+        try:
+            yield
+        finally:
+            self.action_masks[state], self.masked = before
+
+    def _greedy_among(self, state: int, mask: NDArray[np.bool_]) -> int:
+        action = int(self._greedy(lambda name: mask if name == "action_masks" else getattr(self, name)[state]))
+        return action if mask[action] else int(np.where(mask, self.q_table[state], -np.inf).argmax())
 
     @classmethod
     def _offered_values(cls, tables: Tables) -> NDArray[np.float64]:

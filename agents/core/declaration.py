@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import copy
+import difflib
 import inspect
+from numbers import Number
 from typing import Any, ClassVar
 
 import numpy as np
 
-from gym_tdmc.compiler.fields import Field
+from gym_tdmc.compiler.fields import Field, Table
+from gym_tdmc.compiler.struct import Struct
+from tdmc_agents.core.reserved import check_names, named_by_users
 from tdmc_agents.core.rule import Rule
 from tdmc_agents.core.settings import Keyword, Option, Setting, one_of, suggestion
+from tdmc_agents.schedules import Linear, Sampled, VisitCount
 
 ALGORITHMS: dict[str, Any] = {}
 """The agent classes that have a name, which is their `--algo`."""
@@ -19,6 +24,15 @@ NETWORK_KEYWORDS = (
     *("policy_kwargs", "buffer_size", "batch_size", "learning_starts", "tau", "train_freq", "gradient_steps"),
     *("target_update_interval", "max_grad_norm", "device", "replay_buffer_class", "optimize_memory_usage"),
 )
+
+
+OTHER_NAMES = {
+    **dict.fromkeys(("alpha", "lr"), "Use learning_rate."),
+    **dict.fromkeys(("epsilon", "eps", "exploration_rate"), "Use exploration=EpsilonGreedy(epsilon)."),
+    **dict.fromkeys(("beta", "temperature"), "Use exploration=Softmax(beta), where beta is 1 / temperature."),
+    **dict.fromkeys(("discount", "discount_factor"), "Use gamma."),
+    **dict.fromkeys(("Q", "q", "q_values", "qtable"), "The table is q_table, and initial_q gives its first values."),
+}
 
 
 def algorithm(name: Any) -> Any:
@@ -32,6 +46,13 @@ def algorithm(name: Any) -> Any:
 
 def _owns(base: type, key: str) -> bool:
     return key in vars(base) or key in inspect.get_annotations(base)
+
+
+def _looks_meant(cls: Any, name: str, value: Any) -> bool:
+    """Whether a new attribute seems meant to change how the agent learns, though no code of its class reads it."""
+    like_a_setting = isinstance(value, Number | np.bool_ | np.ndarray | Linear | VisitCount | Sampled | Struct)
+    misspelt = name in OTHER_NAMES or difflib.get_close_matches(name, cls.keywords, 1, 0.8)
+    return bool(like_a_setting or misspelt) and name not in named_by_users(cls)
 
 
 class Declared(Rule):
@@ -60,6 +81,7 @@ class Declared(Rule):
             else:
                 continue
             setattr(cls, key, declared)
+        check_names(cls)
         super().__init_subclass__()
         keys = dict.fromkeys(key for base in reversed(cls.__mro__) for key in vars(base))
         cls.keywords = {key: member for key in keys if isinstance(member := getattr(cls, key, None), Keyword)}
@@ -71,16 +93,38 @@ class Declared(Rule):
             ALGORITHMS[name] = cls
 
     @classmethod
+    def _hint(cls, key: str) -> str:
+        if key in NETWORK_KEYWORDS:
+            return "It is for neural networks: leave it out."
+        return OTHER_NAMES.get(key) or suggestion(key, cls.keywords)
+
+    @classmethod
     def check_keywords(cls, given: dict[str, Any]) -> None:
         for key in given.keys() - cls.keywords.keys():
-            hint = "It is for neural networks: leave it out." if key in NETWORK_KEYWORDS else None
-            hint = {"alpha": "Use learning_rate.", "epsilon": "Use exploration=EpsilonGreedy(epsilon)."}.get(key, hint)
-            raise TypeError(f"{cls.__name__} has no setting {key!r}. {hint or suggestion(key, cls.keywords)}")
+            raise TypeError(f"{cls.__name__} has no setting {key!r}. {cls._hint(key)}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Refuse what looks like a setting or a table, and would be read by nothing."""
+        cls = type(self)
+        is_new = not (name.startswith("_") or hasattr(cls, name) or name in vars(self))
+        if (is_new and _looks_meant(cls, name, value)) or name == "exploration_rate":
+            raise AttributeError(
+                f"{cls.__name__} has no setting {name!r}, so this would change nothing. {cls._hint(name)} "
+                "For a note of your own, start its name with an underscore."
+            )
+        object.__setattr__(self, name, value)
+        if isinstance(cls._fields.get(name), Table):
+            self._table_assigned(name)
+
+    def _table_assigned(self, name: str) -> None:
+        """Called after an assignment to a table."""
 
     def _declare(self, given: dict[str, Any], **sizes: int) -> None:
         """Set every keyword, and make the tables: after the numbers that they need, and before the options."""
         values = {key: given.get(key, keyword.default) for key, keyword in self.keywords.items()}
         options = [key for key, keyword in self.keywords.items() if isinstance(keyword, Option)]
+        for key, size in sizes.items():
+            setattr(self, key, size)
         for key in [key for key in values if key not in options]:
             setattr(self, key, values[key])
         self.allocate(**sizes)
@@ -89,6 +133,7 @@ class Declared(Rule):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The keywords that would make this agent again. An array, such as a policy, counts as a table instead."""
+        """The keywords that would make this agent again. A keyword that is one of its tables is left out."""
         values = {key: getattr(self, key) for key in self.keywords}
-        return {key: value for key, value in values.items() if not isinstance(value, np.ndarray)}
+        tables = [held for held in self._held.values() if isinstance(held, np.ndarray)]
+        return {key: value for key, value in values.items() if not any(value is table for table in tables)}

@@ -105,11 +105,12 @@ class Direct:
         agent, driver, episode = self.agent, self.driver, self.agent.episode
         state, taken = driver.state(obs), agent._actions.index(action)
         committed = -1 if next_action is None else agent._actions.index(next_action)
-        if mask is not None and not terminated:
+        if mask is not None and not terminated and agent._honours_masks:
             driver.note_mask(next_obs, mask)
-        if episode.state != state or not agent._observing:
-            episode.start(state)
-        agent._observing, agent._stored_world = True, None
+        if not agent._position.observing:
+            agent._reconcile()
+        agent._position.observe(agent, state)
+        agent._make_room(1)
         episode.action, episode.next_action = taken, committed
         self._current(driver.relay)
         driver.tell(OBSERVED, next_obs, reward, terminated, truncated)

@@ -1,13 +1,14 @@
 """Zip files of JSON and arrays, written all or nothing. Reading one runs no code."""
 
 import contextlib
+import itertools
 import json
 import math
 import os
 import secrets
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,6 +19,18 @@ from gym_tdmc.limits import check_size
 
 File = str | os.PathLike[str] | BinaryIO
 HEADER = "header.json"
+DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    AttributeError,
+    EOFError,
+    KeyError,
+    TypeError,
+    ValueError,
+    NotImplementedError,
+)
+Migration = Callable[[dict[str, Any], dict[str, Any]], tuple[dict[str, Any], dict[str, Any]]]
+"""Turns the header and the arrays of one version into those of the next."""
 
 
 @contextlib.contextmanager
@@ -36,6 +49,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def unused(path: Path) -> Path:
+    """Claim `path` with an empty file or, if there is one already, the first free name of the form `stem_2.suffix`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count(1):
+        claimed = path if number == 1 else path.with_stem(f"{path.stem}_{number}")
+        with contextlib.suppress(FileExistsError):
+            claimed.touch(exist_ok=False)
+            break
+    return claimed
+
+
 def write_archive(target: File, kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
     text = json.dumps({"format": kind, "version": version, **header}, indent=1)
     with contextlib.ExitStack() as stack:
@@ -47,8 +71,10 @@ def write_archive(target: File, kind: str, version: int, header: Mapping[str, An
                     np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_archive(source: File, kind: str, version: int) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-    """The header and the arrays of a file of this kind, whose format is at most `version`."""
+def read_archive(
+    source: File, kind: str, version: int, migrations: Mapping[int, Migration] | None = None
+) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    """The header and the arrays of a file of this kind, brought up to `version` by the step for each older one."""
     try:
         with zipfile.ZipFile(source) as archive:
             check_size(math.fsum(member.file_size for member in archive.infolist()), f"The contents of {source}")
@@ -57,7 +83,9 @@ def read_archive(source: File, kind: str, version: int) -> tuple[dict[str, Any],
             readable = ours and header["version"] <= version
             names = [name for name in archive.namelist() if name.endswith(".npy") and readable]
             arrays = {name[:-4]: np.lib.format.read_array(archive.open(name), allow_pickle=False) for name in names}
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, NotImplementedError) as error:
+        for older in range(header["version"], version) if readable else ():
+            header, arrays = (migrations or {})[older](header, arrays)
+    except DAMAGE as error:
         raise ValueError(f"{source} is damaged, cut short or not a {kind} file: {error}") from error
     if not ours:
         raise ValueError(f"{source} is a zip file, but not a {kind} file")

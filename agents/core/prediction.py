@@ -1,5 +1,7 @@
 """`PredictionAgent`: the base of the agents that estimate the state values of a given policy."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -26,10 +28,17 @@ class PredictionAgent(Agent):
 
     @option(None)
     def policy(self, policy: Any) -> NDArray[np.float64]:
-        """An action for each state, probabilities for each, or an agent for its greedy policy. None is uniform."""
+        """An action or probabilities for each state, a function of the observation that gives either, or an agent.
+
+        An agent stands for its greedy policy. None is uniform.
+        """
         shape = self.policy_table.shape
         if hasattr(policy, "predict"):
             policy = greedy_policy_of(policy, self._observations, self._actions)
+        elif callable(policy):
+            answers = [policy(self._observations.element(state)) for state in range(shape[0])]
+            are_actions = np.shape(answers[0]) == self.action_space.shape and np.shape(answers[0]) != shape[1:]
+            policy = [self._actions.index(np.asarray(answer)) for answer in answers] if are_actions else answers
         table = np.full(shape, 1 / shape[1]) if policy is None else np.asarray(policy, dtype=np.float64)
         if table.shape == shape[:1]:
             table = (table[:, None] == np.arange(shape[1])).astype(np.float64)
@@ -42,6 +51,24 @@ class PredictionAgent(Agent):
             )
         self.policy_table[:] = table
         return self.policy_table
+
+    def _initial_table(self, values: Any) -> NDArray[np.float64]:
+        return self._checked_initial(np.array(values, np.float64), (self.n_states,))
+
+    @contextlib.contextmanager
+    def _offering(self, state: int, mask: NDArray[np.bool_]) -> Iterator[None]:
+        before = self.policy_table[state].copy()
+        if not (total := before[mask].sum()):
+            raise ValueError(f"In state {state} the policy takes none of the actions that action_masks offers")
+        self.policy_table[state] = before * mask / total
+        try:
+            yield
+        finally:
+            self.policy_table[state] = before
+
+    def _greedy_among(self, state: int, mask: NDArray[np.bool_]) -> int:
+        with self._offering(state, mask):
+            return int(self.policy_table[state].argmax())
 
     @classmethod
     def _greedy(cls, tables: Tables) -> NDArray[np.int64]:

@@ -32,6 +32,7 @@ class Statistics:
 
     def __init__(self, agent: Any) -> None:
         self.started, self.first_step = time.perf_counter(), agent.num_timesteps
+        self.start_time = time.time_ns()
         self.last_step, self.last_error = agent.num_timesteps, agent.total_error
 
     def record(self, agent: Any) -> None:

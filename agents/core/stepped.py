@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 
+from gym_tdmc import interface
 from gym_tdmc.compiler.native import Native, StaleKernelError
 from gym_tdmc.compiler.struct import Struct
+from gym_tdmc.stack import mask_method
+from gym_tdmc.vectors import Arrival
 from tdmc_agents.core.learner import BAD_REWARD, BAD_STATE, RESET, RESUMED, STEPPED, Learner
 
 if TYPE_CHECKING:
@@ -59,8 +64,16 @@ def _number(reward: Any) -> float:
 def _action_maker(agent: Agent) -> Callable[[int], Any]:
     space = agent.action_space
     if isinstance(space, gym.spaces.Discrete):
-        return range(space.start, space.start + space.n).__getitem__
+        return range(int(space.start), int(space.start) + int(space.n)).__getitem__
     return agent._actions.element
+
+
+def sb3_info(arrival: Arrival, terminated: Any, truncated: Any, ended: tuple[float, int] | None) -> dict[str, Any]:
+    """A step's info with what SB3 adds to it. `ended` is the return and the length of an episode that it ended."""
+    info = {**arrival.info, "TimeLimit.truncated": bool(truncated and not terminated)}
+    if ended is None:
+        return info
+    return {"episode": {"r": ended[0], "l": ended[1]}, **info, "terminal_observation": arrival.obs}
 
 
 class SteppedDriver:
@@ -70,6 +83,7 @@ class SteppedDriver:
         self.agent, self.learner, self.n_states = agent, learner, agent.n_states
         self.relay = caller(agent, learner, "relay")
         self.index, self.make_action = agent._observations.quick_index(), _action_maker(agent)
+        self.honours_masks = agent._honours_masks
         self.masks_seen: dict[Any, bytes] = {}
         self.last: tuple[Any, ...] = ()
         self.hurried = False
@@ -91,8 +105,13 @@ class SteppedDriver:
     def note_mask(self, obs: Any, mask: Any) -> None:
         state, signature = self.state(obs), mask.tobytes() if type(mask) is np.ndarray else None
         if signature is None or self.masks_seen.get(state) != signature:
-            self.agent._note_mask(state, mask)
+            self.agent._note_mask(state, self.agent._actions.mask(mask, 'info["action_mask"]'))
             self.masks_seen[state] = signature or b""
+
+    def note_masks(self, obs: Any, info: dict[str, Any], method: Callable[[], Any] | None) -> None:
+        mask = info["action_mask"] if method is None else Arrival(obs, info, method()).offered(self.agent._actions)
+        if self.honours_masks and mask is not None:
+            self.note_mask(obs, mask)
 
     def tell(self, event: int, obs: Any, reward: Any = 0.0, terminated: Any = False, truncated: Any = False) -> int:
         """`relay`, with every check that gives a clear error."""
@@ -100,20 +119,28 @@ class SteppedDriver:
         refuse(self.agent, answer, obs, reward)
         return answer
 
+    @functools.cached_property
+    def seeded_globals(self) -> Callable[[], AbstractContextManager[None]]:
+        return self.agent._position.seeded_globals(self.agent)
+
     def run(self, steps: int, episodes: int) -> None:
         """Take up to so many steps and episodes."""
+        with self.seeded_globals(), interface.explaining_old_steps():
+            self.take_steps(steps, episodes)
+
+    def take_steps(self, steps: int, episodes: int) -> None:
         self.learner.allow(steps, episodes)
         if self.hurried:
             self.hurried = False
             return
         env, index, make_action = self.agent.env, self.index, self.make_action
         action = self.relay(RESUMED, 0, 0.0, False, False)
-        step, relay = env.step, self.relay.call
+        step, relay, masks = env.step, self.relay.call, mask_method(env) if self.honours_masks else None
         while action >= 0:
             taken = make_action(action)
             obs, reward, terminated, truncated, info = step(taken)
-            if "action_mask" in info and not terminated:
-                self.note_mask(obs, info["action_mask"])
+            if (masks or (info and "action_mask" in info)) and not terminated:
+                self.note_masks(obs, info or {}, masks)
             try:
                 event = STEPPED, index(obs), float(reward), terminated, truncated
             except (TypeError, ValueError):
@@ -128,27 +155,21 @@ class SteppedDriver:
                 new_obs = obs
                 if terminated or truncated:
                     new_obs, first_info = env.reset()
-                    if "action_mask" in first_info:
-                        self.note_mask(new_obs, first_info["action_mask"])
+                    if masks or "action_mask" in first_info:
+                        self.note_masks(new_obs, first_info, masks)
                     action = self.tell(RESET, new_obs)
                 self.last = taken, obs, reward, terminated, truncated, info, new_obs
 
     def transition(self) -> dict[str, Any]:
         """The last step, as the locals that SB3's callbacks read."""
         taken, obs, reward, terminated, truncated, info, new_obs = self.last
-        info = {**info, "TimeLimit.truncated": bool(truncated and not terminated)}
-        if terminated or truncated:
-            episodes = self.agent.episodes
-            info = {
-                "episode": {"r": episodes.returns[-1], "l": episodes.lengths[-1]},
-                **info,
-                "terminal_observation": obs,
-            }
+        episodes = self.agent.episodes
+        ended = (episodes.returns[-1], episodes.lengths[-1]) if terminated or truncated else None
         observations = self.agent._observations
         return {
             "new_obs": observations.element(np.array([self.index(new_obs)])),
             "actions": np.array([taken]),
             "rewards": np.array([reward], np.float32),
             "dones": np.array([terminated or truncated]),
-            "infos": [info],
+            "infos": [sb3_info(Arrival(obs, info or {}), terminated, truncated, ended)],
         }

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 from gym_tdmc.compiler.identity import users_methods
 from gym_tdmc.dynamics.base import NotCompilableError
 from gym_tdmc.dynamics.world import World
+from gym_tdmc.vectors import is_vector
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.callback import Callback
 from tdmc_agents.core.compiled import CompiledDriver, Pace
 from tdmc_agents.core.interrupts import Interrupts
 from tdmc_agents.core.stepped import SteppedDriver
-from tdmc_agents.core.vector import VectorDriver, is_vector
+from tdmc_agents.core.vector import VectorDriver
 
 if TYPE_CHECKING:
     from tdmc_agents.core.agent import Agent
@@ -100,6 +101,7 @@ class Training:
         """The driver, the steps and the episodes up to the next point at which a callback is due."""
         agent, budget, callbacks = self.agent, self.budget, self.callbacks
         steps = min([budget.steps, *[each.next_step for each in callbacks]]) - agent.num_timesteps
+        steps = min(steps, agent._make_room(agent.n_envs) - agent.n_envs + 1)
         episodes = min([budget.last_episode, *[each.next_episode for each in callbacks]]) - agent.num_episodes
         # A callback that reads the last transition gets it from a real step. The drivers agree on every step.
         watched = min([budget.steps + 1, *[each.next_step for each in callbacks if each.reads_transition]])
@@ -111,12 +113,15 @@ class Training:
         """Call the callbacks, take in what they have changed, and return whether learning goes on."""
         agent, changes = self.agent, any(callback.may_change_run for callback in due)
         if changes:
-            agent._leave_env()
+            agent._position.leave(thorough=not self.every_step)
+            if not self.every_step:
+                agent._note_tables()
         if not all([callback.on_step() for callback in due]):  # noqa: C419  (every callback must be called)
             return False
         if changes:
-            restarted = agent._enter_env(new_episode=False)
+            restarted = agent._position.enter(agent, new_episode=False)
             if restarted or not self.every_step:
+                agent._reconcile()
                 agent._study_env()
                 self._stepped = None
             elif self._stepped is not None and users_methods(type(agent)):
@@ -135,7 +140,7 @@ class Training:
                 try:
                     active.run(steps, episodes)
                 except BaseException:
-                    agent._abandon_episode()
+                    agent._position.abandon(agent)
                     raise
                 finally:
                     self.learner.hand_over(agent.episodes)

@@ -8,10 +8,12 @@ from typing import Any
 
 import gymnasium as gym
 
-from gym_tdmc import RewardDevaluation, StartIn, TabularEnv, TabularMDP
+from gym_tdmc import RewardDevaluation, StartIn
 from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.copying import faithful
+from gym_tdmc.making import make_env
 from gym_tdmc.spaces import Indexer
-from gym_tdmc.stack import Env, as_env, time_limit
+from gym_tdmc.stack import Env, time_limit
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.many.cohort import Measure
 
@@ -35,7 +37,7 @@ class Phase:
     A schedule runs over the first phase in which the agent learns with it, and then holds its last value.
 
     Attributes:
-        env: The task from now on: an id, an environment or a `TabularMDP`. The first phase needs one.
+        env: The task from now on: anything that `make_env` takes. The first phase needs one.
         revalued_env: The task from now on, for the devalued group only.
         devalue: A devaluation from now on, for the devalued group only.
         settings: New settings from now on, for the agents that have them.
@@ -64,6 +66,9 @@ class Phase:
     track: Mapping[str, Measure] = field(default_factory=dict)
     points: int | Sequence[int] = 1
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "env": faithful(self.env), "revalued_env": faithful(self.revalued_env)}
+
     @property
     def budget(self) -> Budget:
         return Budget(0) if self.steps is None and self.episodes is None else Budget.of(self.steps, self.episodes)
@@ -88,7 +93,7 @@ def environments(phases: Sequence[Phase], group: str) -> list[Env]:
     for phase in phases:
         given = phase.revalued_env if group == DEVALUED and phase.revalued_env is not None else phase.env
         if given is not None:
-            task = TabularEnv(given) if isinstance(given, TabularMDP) else as_env(given)
+            task = make_env(given)
         devaluations += [phase.devalue] if phase.devalue and group == DEVALUED else []
         env = task if phase.starts is None else StartIn(task, phase.starts)
         for change in devaluations:

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.copying import copy_env, faithful
+from gym_tdmc.making import make_env
 from gym_tdmc.stack import Env
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.learner import Learner
-from tdmc_agents.evaluation import copy_of
 from tdmc_agents.many.ledger import Ledger
 
 Measure = Callable[["Cohort"], Any]
@@ -31,10 +32,11 @@ class Design:
     """An environment to copy, its spec, or a function that makes one."""
     settings: Mapping[str, Any] = field(default_factory=dict)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "source": faithful(self.source)}
+
     def make_env(self) -> Env:
-        if isinstance(self.source, gym.envs.registration.EnvSpec):
-            return gym.make(self.source)
-        return copy_of(self.source) if isinstance(self.source, gym.Env) else self.source()
+        return copy_env(self.source) if isinstance(self.source, gym.Env) else make_env(self.source)
 
     def make_agent(self, seed: int, env: Env | None = None) -> Any:
         return self.algo(env or self.make_env(), **copy.copy(self.settings), seed=seed)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import itertools
 import math
 import threading
 import uuid
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -17,14 +18,16 @@ import gymnasium as gym
 
 from gym_tdmc.compiler.batch import bytes_per_copy
 from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.copying import copy_env
 from gym_tdmc.dynamics.base import NotCompilableError
 from gym_tdmc.dynamics.world import World
+from gym_tdmc.limits import max_bytes
 from gym_tdmc.making import is_csv, make_env
 from gym_tdmc.stack import Env
+from gym_tdmc.vectors import is_vector
 from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.declaration import algorithm
 from tdmc_agents.core.training import LONG_RUN, refusal_to_compile, stepped_warning
-from tdmc_agents.evaluation import copy_of
 from tdmc_agents.many.cohort import Cohort, Design
 from tdmc_agents.many.solo import Solo
 from tdmc_agents.many.stack import Stack, compiles, stacks
@@ -32,6 +35,8 @@ from tdmc_agents.many.stack import Stack, compiles, stacks
 T = TypeVar("T")
 STEPS_A_BLOCK, BYTES_A_BLOCK, SEEDS_A_BLOCK = 50_000_000, 96 * 2**20, 2500
 SOLO_STEPS_A_BLOCK = 100_000
+BYTES_A_SEED = 2048
+"""About the least that the curves and measures of one seed take."""
 Task = Callable[[threading.Event | None], T]
 """A job for a worker. It gives up once the event is set."""
 
@@ -43,6 +48,13 @@ def checked_seeds(seeds: int | Iterable[int]) -> list[int]:
     """A number of seeds from 0, or the seeds themselves."""
     counted = isinstance(seeds, str) or not isinstance(seeds, Iterable)
     given: Any = range(checked_number("seeds", seeds, int, 1)) if counted else seeds
+    most = int(max_bytes() // BYTES_A_SEED)
+    given = given if isinstance(given, Sized) else list(itertools.islice(given, most + 1))
+    if len(given) > most:
+        raise ValueError(
+            f"There can be {most:,} seeds at most, since their results must fit in the limit on memory. Use fewer or, "
+            "if this machine has the memory, raise the limit with the environment variable TDMC_MAX_GIB."
+        )
     listed = [s if type(s) is int and 0 <= s < 2**62 else checked_number("A seed", s, int, 0) for s in given]
     if not listed:
         raise ValueError("seeds is empty")
@@ -77,7 +89,7 @@ def env_and_maker(name: str, arguments: Mapping[str, Any]) -> tuple[Env, Callabl
     """`make_env`'s environment, and a function that makes it again on a worker that lacks the file or the id."""
     env = make_env(name, **arguments)
     if is_csv(name):
-        return env, functools.partial(copy_of, env)
+        return env, functools.partial(copy_env, env)
     return env, functools.partial(make_env, registered_spec(env), **arguments)
 
 
@@ -87,17 +99,18 @@ def design_of(
     """A checked design, and one of its environments. `env` is an id, an environment or a function that makes one."""
     if "seed" in settings:
         raise TypeError("Give seeds, not seed")
-    if env_kwargs and not isinstance(env, str):
-        raise TypeError("env_kwargs go with an environment's id")
-    if not isinstance(env, str | gym.Env) and not callable(env):
-        raise TypeError(f"Expected an environment, its id or a function that makes one, not {env!r}")
-    source: Any = env
+    if is_vector(env):
+        raise TypeError("Each seed learns in one environment of its own, so give one copy and not a vector environment")
+    source: Any
     if isinstance(env, str):
         example, source = env_and_maker(env, env_kwargs or {})
-    elif isinstance(env, gym.Env):
-        example = source = copy_of(env)  # what the user does to theirs afterwards must not change the results
-    elif not isinstance(example := env(), gym.Env) or example is env():
-        raise TypeError(f"{env!r} must make a new Gymnasium environment on each call, and it gave {example!r}")
+    elif isinstance(env, gym.Env) or not callable(env):
+        # What the user does to theirs afterwards must not change the results.
+        example = source = copy_env(make_env(env, **env_kwargs or {}))
+    else:
+        source = functools.partial(make_env, env, **env_kwargs or {})
+        if not isinstance(example := source(), gym.Env) or example.unwrapped is source().unwrapped:
+            raise TypeError(f"{env!r} must make a new Gymnasium environment on each call, and it gave {example!r}")
     design = Design(algorithm(algo), source, dict(settings))
     design.algo.check_keywords(design.settings)
     return design, example

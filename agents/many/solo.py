@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_tdmc.copying import copy_env
 from gym_tdmc.stack import Env
+from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.callback import Callback
 from tdmc_agents.core.episodes import COLUMNS, Episodes
 from tdmc_agents.core.learner import NEVER
-from tdmc_agents.evaluation import copy_of
 from tdmc_agents.many.cohort import Cohort, Design, Measure, stacked
 from tdmc_agents.many.ledger import Ledger
 
@@ -110,10 +111,11 @@ class Solo(Cohort):
     def set_env(self, env: Env) -> None:
         # New wrappers around the same task go around this seed's own copy of it, whose state may outlast an episode.
         same_task, self.task = env.unwrapped is self.task, env.unwrapped
-        env = copy_of(env, self.env.unwrapped if same_task else None)
+        env = copy_env(env, {id(env.unwrapped): self.env.unwrapped} if same_task else None)
         env.np_random, self.env = self.env.np_random, env
         self.model.set_env(env)
-        self.model._env_seed = None
+        if isinstance(self.model, Agent):
+            self.model._position.keep_stream()
 
     def configure(self, **settings: Any) -> None:
         self.model.check_keywords(settings)

@@ -14,18 +14,18 @@ from gym_tdmc.compiler.batch import Batch
 from gym_tdmc.compiler.fields import Part
 from gym_tdmc.compiler.identity import is_ours
 from gym_tdmc.compiler.native import Native
-from gym_tdmc.compiler.struct import restore, state_of
+from gym_tdmc.compiler.struct import state_of
 from gym_tdmc.dynamics.base import NotCompilableError
 from gym_tdmc.dynamics.table import TableDynamics
 from gym_tdmc.dynamics.world import World
 from gym_tdmc.stack import Env
 from tdmc_agents.core.agent import Agent
-from tdmc_agents.core.attachment import TRAINING, env_identity
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.compiled import Loop, Pace, Twins
 from tdmc_agents.core.control import EPSILON_KEYWORDS, ControlAgent
 from tdmc_agents.core.direct import Poll
 from tdmc_agents.core.offline import Rest, Revaluation, shares
+from tdmc_agents.core.position import TRAINING, StoredWorld
 from tdmc_agents.core.settings import Setting
 from tdmc_agents.core.training import check_finite
 from tdmc_agents.many.cohort import Cohort, Design, Measure, stacked
@@ -140,7 +140,8 @@ class Stack(Cohort):
             while True:
                 if self.cancelled is not None and self.cancelled.is_set():
                     raise KeyboardInterrupt
-                learners["last_step"] = np.minimum(steps + pace.steps, last_step)
+                room = self.template._make_room(1, agents)
+                learners["last_step"] = np.minimum(steps + min(pace.steps, room), last_step)
                 learners["room"] = np.minimum(last_episode - episodes, capacity)
                 self.seconds += pace.time(kernel, lambda: int(steps.sum()), n) / n
                 check_finite(agents["total_error"].sum(), type(self.template).__name__, steps.max())
@@ -168,7 +169,7 @@ class Stack(Cohort):
         # Any other setting may act on the tables, so each seed in turn is changed as a lone agent would be.
         old, states = self.agents.states(), []
         for row in range(len(self.seeds)):
-            restore(self.template, {path: stack[row] for path, stack in old.items()})
+            self.template._restore({path: stack[row] for path, stack in old.items()})
             for name, value in settings.items():
                 setattr(self.template, name, value)
             states.append(copy.deepcopy(state_of(self.template)))
@@ -202,14 +203,10 @@ class Stack(Cohort):
 
     def agent(self, row: int) -> Agent:
         agent = self.design.make_agent(self.seeds[row])
-        restore(agent, {path: stack[row] for path, stack in self.tables.items()})
-        agent._stored_world = env_identity(agent.env), {path: stack[row] for path, stack in self.world_states.items()}
-        agent.episodes, agent.budget, agent.last_backend, agent._env_seed = (
-            self.ledger.episodes(row),
-            self.budget,
-            "compiled",
-            None,
-        )
+        agent._restore({path: stack[row] for path, stack in self.tables.items()})
+        world = {path: stack[row] for path, stack in self.world_states.items()}
+        agent._position.resume_from(StoredWorld.of(agent.env, world))
+        agent.episodes, agent.budget, agent.last_backend = self.ledger.episodes(row), self.budget, "compiled"
         return agent
 
 

@@ -10,10 +10,12 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_tdmc.copying import NotCopyableError, single_env
+from gym_tdmc.making import make_env
 from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.models import NoModelError
 from gym_tdmc.spaces import Indexer
-from gym_tdmc.stack import as_env, layers
+from gym_tdmc.stack import layers
 from gym_tdmc.text import known_decimals, plot_text
 from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.attachment import indexers
@@ -132,7 +134,11 @@ def subject_of(source: Any, env: Any = None) -> Subject:
         raise TypeError(
             f"Expected an agent, an SB3 model, the result of solve or a table of action values, not {source!r}"
         )
-    env = env_of(source) if env is None and getattr(source, "env", None) is not None else as_env(env)
+    if env is None and getattr(source, "env", None) is not None:
+        with contextlib.suppress(NotCopyableError):  # its states are then drawn by their numbers
+            env = env_of(source)
+    elif env is not None and not isinstance(env, TabularMDP):
+        env = single_env(make_env(env))
     mdp: TabularMDP | None
     if isinstance(env, TabularMDP):
         mdp, spaces = env, _numbered(env.n_states, env.n_actions)
@@ -150,7 +156,7 @@ def subject_of(source: Any, env: Any = None) -> Subject:
     if isinstance(source, Agent):
         visits = source.visit_counts.sum(axis=1)
         # A planner has values for states that it never visited.
-        blank = blank | ((visits == 0) & (values == source.initial_q))
+        blank = blank | ((visits == 0) & (np.ndim(source.initial_q) == 0 and values == source.initial_q))
     all_tie = np.zeros_like(blank) if best is None else undecided(best, offered) & ~blank
     return Subject(
         *spaces,

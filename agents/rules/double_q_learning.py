@@ -1,10 +1,12 @@
 """Double Q-learning (van Hasselt 2010; Sutton and Barto, equation 6.10)."""
 
+from typing import Any
+
 from gym_tdmc.compiler.fields import Table
-from tdmc_agents.core.control import ControlAgent
+from tdmc_agents.rules.combined import Combined
 
 
-class DoubleQLearning(ControlAgent, name="double-q-learning"):
+class DoubleQLearning(Combined, name="double-q-learning"):
     """One table picks the next action and the other values it, which removes the bias of a maximum.
 
     Q1(S, A) <- Q1(S, A) + alpha [R + gamma Q2(S', argmax_a Q1(S', a)) - Q1(S, A)], or the reverse, by a coin toss.
@@ -22,3 +24,9 @@ class DoubleQLearning(ControlAgent, name="double-q-learning"):
         q1[state, action] += self.step_size(state, action) * td_error
         self.q_table[state, action] = (q1[state, action] + q2[state, action]) / 2
         return td_error
+
+    def _sources(self) -> list[Any]:
+        return list(self.q_tables)
+
+    def _combination(self) -> Any:
+        return (self.q_tables[0] + self.q_tables[1]) / 2

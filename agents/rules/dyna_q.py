@@ -17,7 +17,7 @@ class DynaQ(WithModel, name="dyna-q"):
     never taken in a visited state is replayed as if it paid nothing and changed nothing.
     """
 
-    planning_steps = Setting(10, 0)
+    planning_steps = Setting(10, 0, 10**8)
     bonus = Setting(0.0, 0)
     last_taken = Table("n_states", "n_actions", dtype=np.int64)
     age = Variable(0)

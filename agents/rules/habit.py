@@ -24,6 +24,7 @@ class ValueFreeHabit(ControlAgent, name="value-free-habit"):
     """
 
     learning_rate = 0.01
+    _q_table_from = "habits, outcome_rates and worths"
     exploration = Softmax(1.0)
     habit_rate = Setting(0.001, 0, 1)
     habit_scale = goal_scale = contingency_gain = habit_gain = Setting(5.0, 0)

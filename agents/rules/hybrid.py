@@ -5,18 +5,22 @@ from typing import Any
 from gym_tdmc.compiler.fields import Table, Variable
 from tdmc_agents.core.settings import Setting
 from tdmc_agents.exploration import Softmax
+from tdmc_agents.rules.combined import Combined
 from tdmc_agents.rules.model_based import ModelBased
 from tdmc_agents.rules.with_traces import WithTraces
 
 
 class _Weight(Setting[float]):
     def __set__(self, agent: Any, value: float) -> None:
+        if built := "q_table" in agent._held:
+            agent._reconcile()
         super().__set__(agent, value)
-        if "q_table" in agent._held:
+        if built:
             agent.mix(slice(None), slice(None))
+            agent._note_tables()
 
 
-class Hybrid(ModelBased, WithTraces, name="hybrid"):
+class Hybrid(ModelBased, WithTraces, Combined, name="hybrid"):
     """Runs `ModelBased` and `SARSALambda` side by side, and acts on a mix of their values.
 
     Q = weight Q_MB + (1 - weight) Q_MF;  P(a | s) is in proportion to exp(beta [Q(s, a) + perseveration rep(s, a)])
@@ -60,3 +64,9 @@ class Hybrid(ModelBased, WithTraces, name="hybrid"):
     def back_up(self, state: int, action: int, error: float) -> None:
         self.model_based_q[state, action] += error
         self.mix(state, action)
+
+    def _sources(self) -> list[Any]:
+        return [self.model_based_q, self.model_free_q]
+
+    def _combination(self) -> Any:
+        return self.weight * self.model_based_q + (1 - self.weight) * self.model_free_q

@@ -1,5 +1,6 @@
 """Prioritized sweeping (Moore and Atkeson 1993; Sutton and Barto, section 8.4)."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from gym_tdmc.compiler.fields import Part
@@ -24,6 +25,10 @@ class PrioritizedSweeping(WithModel, name="prioritized-sweeping"):
     def make_parts(self) -> None:
         super().make_parts()
         self.queue = PriorityQueue(self.n_states * self.n_actions)
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        super()._restore(state)
+        self.queue.relink()
 
     def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
         td_error = self.error(state, action, reward, next_state, terminated)

@@ -18,6 +18,7 @@ class SuccessorRepresentation(ControlAgent, name="successor-representation"):
     """
 
     learning_rate = 0.1
+    _q_table_from = "successors and reward_weights"
     successors = Table("n_states", "n_actions", "n_states")
     reward_weights = Table("n_states")
     entries = Table("n_states", dtype=np.int64)

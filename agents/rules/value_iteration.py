@@ -9,7 +9,6 @@ from gym_tdmc.models import read_model
 from tdmc_agents.core.agent import Tables
 from tdmc_agents.core.control import ControlAgent
 from tdmc_agents.core.settings import Setting
-from tdmc_agents.core.vector import first_copy
 from tdmc_agents.exploration import EpsilonGreedy
 from tdmc_agents.planning import solve
 
@@ -23,6 +22,7 @@ class ValueIteration(ControlAgent, name="value-iteration"):
     """
 
     exploration = EpsilonGreedy(0.0)
+    _q_table_from = "the environment's model"
     tol = Setting(1e-8, 0)
     plan = Table("n_states", dtype=np.int64)
     """The planner's own choice among tied actions. With gamma 1, another can loop for ever."""
@@ -33,7 +33,7 @@ class ValueIteration(ControlAgent, name="value-iteration"):
         return super().learn(total_timesteps, *args, **kwargs)
 
     def knowledge(self, env: Any) -> dict[str, Any]:
-        mdp, _ = read_model(first_copy(env))
+        mdp, _ = read_model(env)
         solution = solve(mdp, self.gamma, tol=self.tol)
         # An action that a state does not offer acts as the first that it does.
         first_offered = np.take_along_axis(solution.q_values, mdp.available.argmax(axis=1)[:, None], axis=1)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common import callbacks as sb3
-from stable_baselines3.common.logger import Logger, make_output_format
+from stable_baselines3.common.logger import HParam, Logger, make_output_format
 
 from gym_tdmc.stack import replaced_method
 from tdmc_agents.core.callback import Callback
+from tdmc_agents.core.encoding import KINDS
 from tdmc_agents.core.learner import NEVER
 
 ROLLOUT = 4
@@ -36,6 +37,16 @@ def _has_watcher(callback: Any) -> bool:
     return type(callback) is not sb3.LogEveryNTimesteps and any(type(child) not in STOPPERS for child in children)
 
 
+class _Logger(Logger):
+    def record(self, key: str, value: Any, exclude: Any = None) -> None:
+        if isinstance(value, HParam):  # our default learning rate is a schedule, which TensorBoard takes only as text
+            shown = {
+                name: str(each) if type(each) in KINDS.values() else each for name, each in value.hparam_dict.items()
+            }
+            value = HParam(shown, value.metric_dict)
+        super().record(key, value, exclude)
+
+
 class FromSB3(Callback):
     def __init__(self, callback: Any) -> None:
         self.callback, self.members = callback, list(_members(callback))
@@ -57,7 +68,7 @@ class FromSB3(Callback):
     def make_logger(folder: Path | None, verbose: int) -> Logger:
         """SB3's own logger, which takes all that its callbacks record: figures, videos and hyperparameters."""
         formats = ["stdout"] * bool(verbose) + ["tensorboard"] * (folder is not None)
-        return Logger(
+        return _Logger(
             str(folder) if folder else None, [make_output_format(name, str(folder or ".")) for name in formats]
         )
 

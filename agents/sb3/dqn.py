@@ -15,8 +15,10 @@ import torch
 from numpy.typing import NDArray
 from stable_baselines3.common.logger import Logger
 
+from gym_tdmc.copying import faithful
+from gym_tdmc.interface import explaining_old_steps
+from gym_tdmc.making import make_env
 from gym_tdmc.spaces import Indexer
-from gym_tdmc.stack import as_env
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.callback import Callback
 from tdmc_agents.core.episodes import Episodes
@@ -24,6 +26,7 @@ from tdmc_agents.core.reporting import ProgressBar, TrainingLog
 from tdmc_agents.core.settings import suggestion
 from tdmc_agents.sb3.bridge import write_hyperparameters
 from tdmc_agents.sb3.isolation import Isolation
+from tdmc_agents.sb3.stored import DigitArray, our_objects
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,7 +34,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 def _isolated(method: F) -> F:
     @functools.wraps(method)
     def call(self: DQN, *args: Any, **kwargs: Any) -> Any:
-        with self._isolation.entered(self.torch_threads):
+        with self._isolation.with_threads(self.torch_threads).entered():
             return method(self, *args, **kwargs)
 
     return cast(F, call)
@@ -103,7 +106,7 @@ class DQN(sb3.DQN):
         self.check_keywords(settings)
         self.settings = {k: v for k, v in settings.items() if k not in ("tensorboard_log", "_init_setup_model")}
         self.episodes, self._isolation = Episodes(), Isolation()
-        env = as_env(env)
+        env = None if env is None else make_env(env)
         if isinstance(env, gym.Env):
             self.plain_env = env
             self._indexer = Indexer(env.observation_space) if _needs_digits(env.observation_space) else None
@@ -120,10 +123,14 @@ class DQN(sb3.DQN):
 
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> Any:
-        needed = isinstance(env, gym.Env) and _needs_digits(env.observation_space)
-        return sb3.DQN._wrap_env(_Digits(env) if needed else env, verbose, monitor_wrapper)
+        if not (isinstance(env, gym.Env) and _needs_digits(env.observation_space)):
+            return sb3.DQN._wrap_env(env, verbose, monitor_wrapper)
+        wrapped: Any = sb3.DQN._wrap_env(_Digits(env), verbose, monitor_wrapper)
+        wrapped.buf_obs[None] = wrapped.buf_obs[None].view(DigitArray)
+        return wrapped
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
+        env = make_env(env)
         super().set_env(env, force_reset)
         self.plain_env = env
 
@@ -135,7 +142,11 @@ class DQN(sb3.DQN):
         buffer: Any = copy.copy(self.replay_buffer)
         for name in _columns(buffer):
             setattr(buffer, name, getattr(buffer, name)[: buffer.size() + 1])
-        return vars(self) | {"replay_buffer": buffer, "_logger": Logger(None, []), "_custom_logger": False}
+        return (
+            vars(self)
+            | {"replay_buffer": buffer, "_logger": Logger(None, []), "_custom_logger": False}
+            | {"env": faithful(self.env), "plain_env": faithful(self.plain_env)}
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -146,8 +157,9 @@ class DQN(sb3.DQN):
             getattr(buffer, name)[: len(used)] = used
 
     @classmethod
-    def load(cls, path: Any, env: Any = None, *args: Any, **kwargs: Any) -> Self:
-        model = super().load(path, as_env(env), *args, **kwargs)
+    def load(cls, path: Any, env: Any = None, device: Any = "auto", custom_objects: Any = None, **kwargs: Any) -> Self:  # type: ignore[override]
+        env = None if env is None else make_env(env)
+        model = super().load(path, env, device, our_objects(path) | (custom_objects or {}), **kwargs)
         model.plain_env = model.plain_env or env
         return model
 
@@ -177,7 +189,8 @@ class DQN(sb3.DQN):
         callbacks = [_Bookkeeper(), *given, *[TrainingLog()] * (log_interval is None), *[ProgressBar()] * progress_bar]
         try:
             steps = self.budget.steps - done[0]
-            super().learn(steps, callbacks, log_interval, tb_log_name or "DQN", reset_num_timesteps)  # type: ignore[arg-type]
+            with explaining_old_steps():
+                super().learn(steps, callbacks, log_interval, tb_log_name or "DQN", reset_num_timesteps)  # type: ignore[arg-type]
         finally:
             if not self._custom_logger and hasattr(self, "_logger"):
                 self.logger.close()
@@ -191,7 +204,9 @@ class DQN(sb3.DQN):
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> Any:
-        if self._indexer is not None and observation is not self._last_obs:
+        if isinstance(observation, DigitArray):
+            observation = np.asarray(observation)
+        elif self._indexer is not None and observation is not self._last_obs:
             observation = _digits(self._indexer, observation)
         return super().predict(observation, state, episode_start, deterministic)
 

@@ -131,6 +131,10 @@ class Table(Field):
     def fresh(self, struct: Struct) -> NDArray[Any]:
         fill = getattr(struct, self.fill) if isinstance(self.fill, str) else self.fill
         shape = self.shape_in(struct)
+        if isinstance(fill, np.ndarray):
+            # A table by state and action fills one by state with each state's best.
+            fill = fill.max(axis=1) if fill.ndim == 2 and self.shape[-1] != "n_actions" else fill
+            return np.full(shape, fill, self.dtype)
         return np.full(shape, fill, self.dtype) if fill else np.zeros(shape, self.dtype)
 
     def __get__(self, struct: Struct | None, owner: type | None = None) -> NDArray[Any]:

@@ -113,6 +113,12 @@ def state_of(struct: Struct) -> dict[str, Any]:
     return state
 
 
+def check_stored(path: str, value: Any, dtype: np.dtype[Any]) -> None:
+    """Refuse an array that would have to be cast, since that can change its numbers. Its byte order is free."""
+    if not isinstance(value, np.ndarray) or not np.can_cast(value.dtype, dtype, "equiv"):
+        raise ValueError(f"{path} must be an array of {dtype}, not of {getattr(value, 'dtype', type(value).__name__)}")
+
+
 def restore(struct: Struct, state: Mapping[str, Any]) -> None:
     """Copy what `state_of` gave into a struct of the same class and sizes."""
     fields = list(saved_fields(struct))
@@ -121,9 +127,13 @@ def restore(struct: Struct, state: Mapping[str, Any]) -> None:
     for path, owner, field in fields:
         value = state[path]
         if isinstance(field, Table):
+            check_stored(path, value, field.dtype)
             table = getattr(owner, field.name)[: len(value) if field.used else None]
-            if table.shape != np.shape(value):
-                raise ValueError(f"{path} must have the shape {table.shape}, not {np.shape(value)}")
+            if table.shape != value.shape:
+                raise ValueError(f"{path} must have the shape {table.shape}, not {value.shape}")
             table[...] = value
-        else:
-            field.bind(owner, value.item() if isinstance(value, np.generic) else value)
+        elif isinstance(field, Variable):
+            value = value.item() if isinstance(value, np.generic) else value
+            if type(value) is not field.kind and (type(value), field.kind) != (int, float):
+                raise ValueError(f"{path} must be of type {field.kind.__name__}, not {value!r}")
+            field.bind(owner, value)

@@ -59,6 +59,12 @@ class Discretize(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordConstruc
         high: ArrayLike | None = None,
         edges: Sequence[ArrayLike] | None = None,
     ) -> None:
+        if hasattr(env, "num_envs") and not isinstance(env, gym.Env):
+            raise TypeError(
+                "Discretize wraps each copy, and not a vector environment. With `wrap = lambda env: Discretize(env, "
+                '...)`, write make_vec_env(env_id, n, wrapper_class=wrap) or gymnasium.make_vec(env_id, n, "sync", '
+                "wrappers=[wrap])."
+            )
         gym.ObservationWrapper.__init__(self, env)
         box = env.observation_space
         if not isinstance(box, gym.spaces.Box):

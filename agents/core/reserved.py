@@ -1,0 +1,94 @@
+"""Keeping a user's names from replacing ours, and their assignments from doing nothing."""
+
+import inspect
+import types
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from gym_tdmc.compiler.fields import Field
+from gym_tdmc.compiler.identity import names_in
+from tdmc_agents.core.settings import Keyword
+
+F = TypeVar("F")
+HOOKS = ("update", "begin_episode", "end_episode", "notice", "preference", "revise", "replay")
+"""What a rule is meant to define."""
+INTERFACE = (
+    *("setup", "make_parts", "knowledge", "learn", "resume", "predict", "observe", "action_probabilities"),
+    *("save", "load", "set_env", "revalue", "rest", "dump_logs", "values", "greedy_policy"),
+)
+"""What a subclass may extend in plain Python, so long as it is no helper of the rule."""
+TOOLS = ("error", "expected_value", "max_value", "best_value", "best_action", "step_size", "future", "state_step_size")
+"""What only rules call. Such a name is free in a class whose own built-in code has no use for it."""
+
+
+def override(method: F) -> F:
+    """Mark a method as meant to replace the built-in one of its name. It is `typing.override` of Python 3.12."""
+    vars(_function_of(method))["__override__"] = True
+    return method
+
+
+def is_library(cls: type) -> bool:
+    return cls is object or cls.__module__.partition(".")[0] in ("gym_tdmc", "tdmc_agents")
+
+
+def _function_of(member: Any) -> types.FunctionType | None:
+    function = getattr(member, "fget", None) or getattr(member, "func", None) or getattr(member, "__func__", member)
+    return function if isinstance(function, types.FunctionType) else None
+
+
+def _members(cls: type, library: bool) -> Iterator[tuple[str, Any]]:
+    return (
+        (name, member) for base in cls.__mro__ if is_library(base) == library for name, member in vars(base).items()
+    )
+
+
+def _mentions(member: Any) -> set[str]:
+    function = _function_of(member)
+    return set() if function is None else set(names_in(function.__code__))
+
+
+def named_by_users(cls: type) -> set[str]:
+    """Every name that the user's own methods of a class mention."""
+    return {name for _, member in _members(cls, library=False) for name in _mentions(member)}
+
+
+def _reached(roots: set[str], members: list[tuple[str, Any]]) -> set[str]:
+    """The names that the members called `roots` mention, themselves or through other members."""
+    reached: set[str] = set()
+    while roots:
+        found = {mention for name, member in members if name in roots for mention in _mentions(member)}
+        roots, reached = found - reached, reached | found
+    return reached
+
+
+def check_names(cls: type) -> None:
+    """Refuse a user's method or attribute that would take the place of one of ours by accident."""
+    theirs, ours = list(_members(cls, library=False)), list(_members(cls, library=True))
+    if not theirs:
+        return
+    taken = dict(reversed(ours)) | {name: None for base in cls.__mro__ if is_library(base) for name in _annotated(base)}
+    unreplaced_tools = named_by_users(cls).intersection(TOOLS).difference(dict(theirs))
+    needed = _reached(taken.keys() - TOOLS | unreplaced_tools, ours)
+    helpers = _reached(set(HOOKS), theirs)
+    for name, member in theirs:
+        if (
+            name not in taken
+            or name in HOOKS
+            or name.startswith("__")
+            or name in ("name", "keywords", "_fields", "_blank")
+        ):
+            continue
+        function = _function_of(member)
+        if isinstance(member, Keyword | Field) or isinstance(taken[name], Keyword):
+            continue  # a new default for a setting, or a field that `Struct` has copied down
+        if getattr(function, "__override__", False) or (name in TOOLS and name not in needed):
+            continue
+        same_kind = isinstance(member, property) == isinstance(taken[name], property)
+        if name in INTERFACE and function is not None and same_kind and name not in helpers:
+            continue
+        meant = " If it is meant to replace the built-in one, mark it with @tdmc_agents.override." * bool(function)
+        raise TypeError(f"{cls.__name__} cannot define {name!r}, which agents already use. Choose another name.{meant}")
+
+
+def _annotated(cls: type) -> set[str]:
+    return inspect.get_annotations(cls).keys() - vars(cls).keys()

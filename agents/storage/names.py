@@ -1,0 +1,60 @@
+"""The names in a saved agent, and the fields that they stand for today.
+
+The names are the format's, and never change within a version. When a field is renamed, change its path here. When
+what is stored changes, raise the version and add a step to `migrations.py`. A field that is not listed, such as a
+table of a user's rule, is stored under its own name, and keeps its first value if an older file lacks it.
+"""
+
+
+def _same(*names: str, part: str = "") -> dict[str, str]:
+    return {part + name: part + name for name in names}
+
+
+RANDOM = {
+    "random.state_high": "rng.high",
+    "random.state_low": "rng.low",
+    "random.increment_high": "rng.step_high",
+    "random.increment_low": "rng.step_low",
+    "random.has_uint32": "rng.has_half",
+    "random.uinteger": "rng.half",
+}
+"""NumPy's PCG64, with its two 128-bit numbers in signed halves."""
+
+AGENT = {
+    **RANDOM,
+    **_same("num_timesteps", "num_episodes", "progress_per_step", "progress_per_episode", "visit_counts"),
+    "states_visited": "n_visited",
+    **_same("state", "action", "next_action", "length", part="episode."),
+    "episode.return": "episode.total",
+    **_same("q_table", "action_masks", "masked", "v_table", "policy_table", "q_tables", "plan"),
+    **_same("return_counts", "total_weights", "behaviour", "last_taken", "age"),
+    **_same("model_based_q", "model_free_q", "first_state", "first_action"),
+    **_same("successors", "reward_weights", "entries", "ends"),
+    **_same("habits", "outcome_rates", "worths", "habit_weights", "reinforcer", "best_reward"),
+    **_same("states", "actions", "rewards", part="steps."),
+    **_same("states", "actions", "values", part="traces."),
+    **_same("states", "actions", "next_states", "terminated", "weights", "rewards", "totals", part="model."),
+    **_same("items", "priorities", part="queue."),
+}
+
+REBUILT = {
+    *(f"model.{name}" for name in ("tried", "n_tried", "first_out", "first_in", "next_out", "next_in")),
+    "queue.places",
+}
+"""Indexes, which are worked out again from the rest. A file cannot make a list loop if it holds no links."""
+
+WORLD = {
+    **RANDOM,
+    "elapsed_steps": "elapsed",
+    "start_turn": "turn",
+    **{
+        name: f"dynamics.{name}"
+        for name in (
+            *("state", "last_action", "position", "speed", "angle", "spin", "steps_fallen"),
+            *("shoulder", "elbow", "shoulder_spin", "elbow_spin", "just_reset"),
+            *("player.cards", "player.count", "dealer.cards", "dealer.count", "suit", "face"),
+            *("reward_probabilities", "drawn"),
+        )
+    },
+}
+"""Where an environment is. Its constants are not stored: they are those of the one that it is loaded into."""
