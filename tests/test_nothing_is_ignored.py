@@ -24,6 +24,13 @@ def helper(self, state):
     return 0.0
 
 
+def calling(name):
+    """An `update` that calls a helper."""
+    scope = {}
+    exec(f"def update(self, state, action, reward, next_state, terminated): return self.{name}(state)", scope)
+    return scope["update"]
+
+
 @pytest.mark.parametrize(
     ("parent", "name"),
     [
@@ -37,9 +44,9 @@ def helper(self, state):
 )
 def test_a_helper_cannot_replace_one_of_ours(parent, name):
     with pytest.raises(TypeError, match=f"cannot define '{name}'"):
-        type("Mine", (parent,), {name: helper})
+        type("Mine", (parent,), {name: helper, "notice": calling(name)})
     with pytest.raises(TypeError, match=f"cannot define '{name}'"):
-        type("Mine", (type("Mixin", (), {name: helper}), parent), {})
+        type("Mine", (type("Mixin", (), {name: helper}), parent), {"notice": calling(name)})
 
 
 def test_a_method_of_the_interface_can_be_extended_but_is_no_helper():
@@ -76,6 +83,9 @@ def test_a_replacement_that_is_meant_is_marked():
         @override
         def step_size(self, state, action):
             return 0.25
+
+        def notice(self, state, action):
+            self.step_size(state, action)
 
     (agent := Quarter(LAKE, backend="python")).observe(14, 2, 1.0, 15, True)
     assert agent.q_table[14, 2] == 0.25

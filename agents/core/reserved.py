@@ -19,6 +19,8 @@ INTERFACE = (
 """What a subclass may extend in plain Python, so long as it is no helper of the rule."""
 TOOLS = ("error", "expected_value", "max_value", "best_value", "best_action", "step_size", "future", "state_step_size")
 """What only rules call. Such a name is free in a class whose own built-in code has no use for it."""
+MACHINERY = ("name", "keywords", "_fields", "_blank")
+"""What every class is given as it is made."""
 
 
 def override(method: F) -> F:
@@ -61,34 +63,38 @@ def _reached(roots: set[str], members: list[tuple[str, Any]]) -> set[str]:
     return reached
 
 
+def _parameters(member: Any) -> list[str]:
+    function = _function_of(member)
+    return [] if function is None else list(inspect.signature(function).parameters)[1:]
+
+
 def check_names(cls: type) -> None:
-    """Refuse a user's method or attribute that would take the place of one of ours by accident."""
+    """Refuse a user's method or attribute that would take the place of one of ours by accident.
+
+    A helper is there for the user's own code to call. So a method that their code never calls, and that has the
+    parameters of ours, is taken to be meant.
+    """
     theirs, ours = list(_members(cls, library=False)), list(_members(cls, library=True))
     if not theirs:
         return
-    taken = dict(reversed(ours)) | {name: None for base in cls.__mro__ if is_library(base) for name in _annotated(base)}
-    unreplaced_tools = named_by_users(cls).intersection(TOOLS).difference(dict(theirs))
-    needed = _reached(taken.keys() - TOOLS | unreplaced_tools, ours)
-    helpers = _reached(set(HOOKS), theirs)
+    annotated = (name for base in cls.__mro__ if is_library(base) for name in inspect.get_annotations(base))
+    taken, defined = dict.fromkeys(annotated) | dict(reversed(ours)), dict(theirs).keys()
+    called = {mention for name, member in theirs for mention in _mentions(member) - {name}}
+    in_use = [(name, member) for name, member in ours if name not in defined or name in named_by_users(cls)]
+    needed = _reached((taken.keys() - TOOLS) | (called - defined), in_use)
+    helpers = _reached(set(HOOKS), theirs) - set(HOOKS)
     for name, member in theirs:
-        if (
-            name not in taken
-            or name in HOOKS
-            or name.startswith("__")
-            or name in ("name", "keywords", "_fields", "_blank")
-        ):
+        if name not in taken or name in (*HOOKS, *MACHINERY) or name.startswith("__"):
             continue
-        function = _function_of(member)
         if isinstance(member, Keyword | Field) or isinstance(taken[name], Keyword):
             continue  # a new default for a setting, or a field that `Struct` has copied down
-        if getattr(function, "__override__", False) or (name in TOOLS and name not in needed):
+        function, parameters = _function_of(member), _parameters(member)
+        is_marked, is_free = hasattr(function, "__override__"), name in TOOLS and name not in needed
+        replaces = bool(parameters) and parameters == _parameters(taken[name]) and name not in called
+        same_kind = function is not None and isinstance(member, property) == isinstance(taken[name], property)
+        if is_marked or is_free or replaces or (name in INTERFACE and same_kind and name not in helpers):
             continue
-        same_kind = isinstance(member, property) == isinstance(taken[name], property)
-        if name in INTERFACE and function is not None and same_kind and name not in helpers:
-            continue
-        meant = " If it is meant to replace the built-in one, mark it with @tdmc_agents.override." * bool(function)
-        raise TypeError(f"{cls.__name__} cannot define {name!r}, which agents already use. Choose another name.{meant}")
-
-
-def _annotated(cls: type) -> set[str]:
-    return inspect.get_annotations(cls).keys() - vars(cls).keys()
+        advice = " If it is meant to replace the built-in one, mark it with @tdmc_agents.override." if function else ""
+        raise TypeError(
+            f"{cls.__name__} cannot define {name!r}, which agents already use. Choose another name.{advice}"
+        )
