@@ -8,6 +8,7 @@ import cloudpickle
 import pytest
 
 from gym_tdmc.compiler.identity import identify, identify_compiled, users_digest
+from tdmc_agents import ALGORITHMS
 
 HEAD = """
 import collections, dataclasses, enum, functools, math, random, re, threading
@@ -137,6 +138,22 @@ def test_a_method_put_on_a_librarys_class_or_ours_counts(define, monkeypatch):
     monkeypatch.undo()
     assert len(set(digests)) == 3
     assert identify(f).digest == digests[0]
+
+
+def test_a_users_module_with_the_name_of_one_of_pythons_is_followed(monkeypatch, tmp_path):
+    module = types.ModuleType("turtle")
+    module.__file__ = str(tmp_path / "turtle.py")
+    monkeypatch.setitem(sys.modules, "turtle", module)
+    exec("SPEED = 1\ndef move(): return SPEED", vars(module))
+    before = identify(module.move)
+    module.SPEED = 2
+    assert identify(module.move).difference(before) == "turtle.SPEED"
+
+
+def test_every_agent_of_ours_counts_as_ours_and_a_users_wrapper_of_our_method_does_not(define):
+    ours = [algo for algo in ALGORITHMS.values() if algo.__module__.startswith("tdmc_agents")]
+    assert {users_digest(algo) for algo in ours} == {""}
+    assert users_digest(define("class f(QLearning): update = functools.wraps(QLearning.update)(lambda *args: 0.0)"))
 
 
 def test_a_rule_is_not_compiled_again_for_a_list_that_only_python_reads(define):

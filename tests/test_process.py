@@ -83,7 +83,7 @@ def test_a_damaged_cache_heals_and_numbas_switches_neither_break_nor_poison_it(t
         whole = path.read_bytes()
         middle = len(whole) // 2
         path.write_bytes([b"", whole[:middle], whole[:middle] + b"\xcc" * 64 + whole[middle + 64 :]][number % 3])
-    assert run(NUMBA_BOUNDSCHECK="1") == (expected, True)
+    assert run(NUMBA_BOUNDSCHECK="1", NUMBA_DEBUGINFO="1") == (expected, True)
     assert run() == (expected, False)
 
 

@@ -97,6 +97,7 @@ def test_a_release_that_behaves_the_same_is_compiled(cls, release):
         (BlackjackEnv, "self.np_random.choice(suits)", "'C'"),
         (BlackjackEnv, "self.player", "self.hand"),
         (FrozenLakeEnv, "self.lastaction = a\n", "self.lastaction = a; self.np_random.random()\n"),
+        (FrozenLakeEnv, "self.lastaction = a\n", "self.lastaction = a; r += np.random.random()\n"),
         (FrozenLakeEnv, '{"prob": p}', '{"action_mask": np.int8([1, 0, 1, 1])}'),
         (FrozenLakeEnv, "initial_state_distrib", "starts"),
         (FrozenLakeEnv, "super().reset(seed=seed)", "super().reset(seed=seed and seed + 1 or seed == 0 and 7 or None)"),

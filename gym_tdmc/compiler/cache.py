@@ -23,8 +23,11 @@ from numba.misc.appdirs import user_cache_dir
 
 from gym_tdmc.compiler.identity import digest, identify, identify_compiled
 
-FIXED_SETTINGS = {"DISABLE_JIT": 0, "BOUNDSCHECK": None}
-"""People set these for their own numba code. Our kernels cannot run uncompiled, and rely on their bounds checks."""
+FIXED_SETTINGS = {"DISABLE_JIT": 0, "BOUNDSCHECK": None, "DEBUGINFO_DEFAULT": 0}
+"""People change these for their own numba code.
+
+Our kernels cannot run uncompiled, rely on their bounds checks, and have methods that numba's debugging mode fails on.
+"""
 HARMLESS_SETTINGS = re.compile("CACHE|THREAD|CUDA|GDB|COLOR")
 """Any other setting of numba's is taken to change the machine code."""
 CHECKSUM_BYTES = 32
@@ -107,11 +110,12 @@ def _bears_on_code(setting: str) -> bool:
 def compile_function(function: Any, signature: Any, key: str | None) -> Callable[..., Any]:
     """Compile `function` for one signature. With a `key`, which must change whenever the code does, it is cached."""
     own = types.FunctionType(function.__code__, function.__globals__, function.__name__, None, function.__closure__)
+    this_module = identify(compile_function)
     with _our_settings() as settings:
-        tools = numba.__version__, llvmlite.__version__, identify(compile_function).digest, settings, processor()
+        tools = numba.__version__, llvmlite.__version__, this_module.digest, settings, processor()
         own.__qualname__ = f"{function.__name__}_{digest(key, str(signature), tools)[:20]}"
         dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(own)
-        if key is not None:
+        if key is not None and not this_module.unknown:
             dispatcher._cache = _Entry(own.__qualname__)
         dispatcher.compile(signature)
     dispatcher.disable_compile()

@@ -74,6 +74,10 @@ def _in_our_packages(module: str) -> bool:
 
 
 def is_ours(function: types.FunctionType) -> bool:
+    """Whether it was written in this library. A library's decorator, such as `contextmanager`, changes nothing."""
+    wrapped = getattr(function, "__wrapped__", None)
+    if isinstance(wrapped, types.FunctionType) and _release(_home(function)):
+        return is_ours(wrapped)
     return _in_our_packages(_home(function))
 
 
@@ -103,6 +107,12 @@ def users_methods(cls: type) -> list[types.FunctionType]:
     return _users_methods.__wrapped__(cls, 0)  # nothing counts the edits to a plain mixin
 
 
+def _is_standard(package: str, file: str | None) -> bool:
+    """Whether it is Python's own, and not a user's file of the same name."""
+    elsewhere = file and file.endswith(".py") and not PurePath(file).is_relative_to(PurePath(random.__file__).parent)
+    return package in sys.stdlib_module_names and not elsewhere
+
+
 def _is_installed(file: str | None) -> bool:
     return bool({"site-packages", "dist-packages"}.intersection(PurePath(file or "").parts))
 
@@ -114,7 +124,7 @@ def _release(module: str) -> str | None:
     if package in OUR_PACKAGES or package not in sys.modules or GYMNASIUMS_TASKS.match(module):
         return None
     names = vars(sys.modules[package])
-    if package in sys.stdlib_module_names and (names.get("__file__") or sys.base_prefix).startswith(sys.base_prefix):
+    if _is_standard(package, names.get("__file__")):
         return sys.implementation.cache_tag
     if "__version__" in names and (package in DEPENDENCIES or _is_installed(names.get("__file__"))):
         return str(names["__version__"])
@@ -128,7 +138,7 @@ def _installed_release(package: str) -> str | None:
         file = getattr(sys.modules[package], "__file__", None)
     else:
         file = getattr(importlib.util.find_spec(package), "origin", None)
-    if package in sys.stdlib_module_names or package in DEPENDENCIES or _is_installed(file):
+    if _is_standard(package, file) or package in DEPENDENCIES or _is_installed(file):
         return " ".join(each.version for each in importlib.metadata.distributions(name=package))
     return None
 
@@ -204,8 +214,7 @@ class _Reader:
 
     def identify(self, values: Iterable[Any]) -> Identity:
         facts = self.read_all(values), self.read_namespaces()
-        ours = _our_code(frozenset(self.our_modules))
-        whole = digest(sys.implementation.cache_tag, facts, ours)
+        whole = digest(sys.implementation.cache_tag, facts, _our_code(frozenset(self.our_modules)))
         return Identity(whole, self.unknown, self.has_users_code, self.parts)
 
     def give_up(self, reason: str) -> str:
@@ -215,14 +224,14 @@ class _Reader:
     def read_namespaces(self) -> list[Any]:
         """Reading an entry can bring new names and new namespaces, so this goes round until it brings none."""
         facts: dict[tuple[int, str], Any] = {}
-        while True:
+        count = -1
+        while self.namespaces and len(facts) != count:
             count = len(facts)
             for number, (owner, namespace) in enumerate(self.namespaces):
                 for name in sorted(self.wanted(namespace)):
                     if (number, name) not in facts:
                         facts[number, name] = self.read_entry(owner, name, namespace[name])
-            if len(facts) == count:
-                return list(facts.items())
+        return list(facts.items())
 
     def wanted(self, namespace: Mapping[str, Any]) -> Iterable[str]:
         if self.computes_names and not _in_our_packages(namespace["__name__"]):
@@ -254,7 +263,7 @@ class _Reader:
     def describe(self, value: Any) -> Any:
         kind = type(value)
         if kind is types.FunctionType:
-            return _library_name(value) or self.function(value)
+            return (_release(_home(value)) and _library_name(value)) or self.function(value)
         if kind is tuple or kind is list:
             return kind.__name__, self.read_all(value)
         if kind is dict or kind is types.MappingProxyType:
@@ -267,7 +276,7 @@ class _Reader:
             return self.cls(value)
         if kind is np.ndarray or isinstance(value, np.generic):
             data = self.read(value.tolist()) if value.dtype.hasobject else hashlib.sha256(value.tobytes()).digest()
-            return kind.__name__, value.shape, value.dtype, data
+            return kind.__name__, value.shape, value.dtype if value.dtype.names else value.dtype.str, data
         if isinstance(value, np.dtype):
             return value
         if isinstance(value, enum.Enum):
@@ -276,7 +285,9 @@ class _Reader:
 
     def function(self, function: types.FunctionType) -> Any:
         code, home = _code(function.__code__), _home(function)
-        cells = dict(zip(function.__code__.co_freevars, map(_contents, function.__closure__ or ()), strict=True))
+        cells = {}
+        if function.__closure__:
+            cells = dict(zip(function.__code__.co_freevars, map(_contents, function.__closure__), strict=True))
         if _in_our_packages(home):
             cells = {name: value for name, value in cells.items() if not _is_working_state(name, value)}
             outside = self.our_globals(function, code)
@@ -336,7 +347,7 @@ class _Reader:
         if name is None:
             self.has_users_code |= not GYMNASIUMS_TASKS.match(cls.__module__)
             return self.members(cls)
-        replaced = [method for method in users_methods(cls) if not _release(_home(method))]
+        replaced = [method for method in users_methods(cls) if not _release(method.__module__ or "") or not _release(_home(method))]
         return name, self.read_all(replaced)
 
     def members(self, cls: type) -> Any:
@@ -486,8 +497,17 @@ class _CompiledReader(_Reader):
         entries = self.namespace(f"{cls.__module__}.{cls.__name__}", vars(cls))
         return cls.__name__, entries, members, self.read_all(cls.__bases__)
 
-    def our_globals(self, function: types.FunctionType, code: _Code) -> Any:
-        return _home(function)
+
+class _RuleReader(_CompiledReader):
+    """Stops at our code, which stays the same within a process. It runs before each call into a user's rule."""
+
+    def function(self, function: types.FunctionType) -> Any:
+        return (_home(function), function.__qualname__) if is_ours(function) else super().function(function)
+
+    def cls(self, cls: type) -> Any:
+        if _in_our_packages(cls.__module__):
+            return cls.__module__, cls.__qualname__, self.read_all(users_methods(cls))
+        return super().cls(cls)
 
 
 _first_seen: dict[tuple[str, str], Any] = {}
@@ -524,4 +544,7 @@ def identify_compiled(*values: Any, methods: Iterable[str] = ()) -> Identity:
 def users_digest(cls: type) -> str:
     """As `identify_compiled`, for only the user's methods of a class, and quick. It is empty if there are none."""
     methods = users_methods(cls)
-    return _CompiledReader().identify(methods).digest if methods else ""
+    if not methods:
+        return ""
+    reader = _RuleReader()
+    return digest(reader.read_all(methods), reader.read_namespaces())

@@ -49,12 +49,10 @@ def _key(layout: Layout, method: str) -> str | None:
     """What a kernel is kept under on disk: the code that is compiled, and the code that compiles it."""
     if not layout.cacheable:
         return None
-    code = identify_compiled(*layout.classes, methods=[method])
-    return (
-        None
-        if code.unknown or code.has_users_code
-        else f"{layout.key} {method} {code.digest} {identify(_entry).digest}"
-    )
+    code, compiler = identify_compiled(*layout.classes, methods=[method]), identify(_entry)
+    if code.unknown or code.has_users_code or compiler.unknown:
+        return None
+    return f"{layout.key} {method} {code.digest} {compiler.digest}"
 
 
 @functools.cache

@@ -18,6 +18,7 @@ from gym_tdmc.compiler import cache
 from gym_tdmc.compiler.identity import OUR_PACKAGES, digest, identify_compiled
 from gym_tdmc.dynamics.base import Dynamics, NotCompilableError
 from gym_tdmc.models import known_masks
+from gym_tdmc.randomness import GlobalStreams
 from gym_tdmc.spaces import Indexer
 from gym_tdmc.wrappers import Discretize
 
@@ -130,7 +131,8 @@ def _unknown_options(cls: type, generator: type, dynamics: type[Dynamics], world
         return json.loads(kept)
     if key not in _failures:
         try:
-            options = _Comparison(cls, generator, dynamics, world.unchecked).run()
+            with GlobalStreams(np.random.SeedSequence(0)).entered():
+                options = _Comparison(cls, generator, dynamics, world.unchecked).run()
         except _DifferenceError as error:
             _failures[key] = f"its {error} came out otherwise"
         except Exception as error:  # another release of Gymnasium can fail in any way
@@ -150,7 +152,8 @@ def verify(base: Any, dynamics: type[Dynamics], world: type) -> None:
 
     `world` is the class that runs the twin.
     """
-    for name, default in _unknown_options(type(base), type(base.np_random), dynamics, world).items():
+    classes: tuple[Any, ...] = type(base), type(base.np_random), dynamics, world
+    for name, default in _unknown_options(*classes).items():
         value = getattr(base, name, MISSING)
         if not isinstance(value, SCALAR) or value != default:
             raise NotCompilableError(f"its {name} is {value!r}, and the compiled twin knows only {default!r}")
