@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import importlib.metadata
-import inspect
 import json
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,21 +19,20 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from numpy.typing import ArrayLike
 
-from gym_tdmc.compiler.identity import OUR_PACKAGES
+from gym_tdmc.compiler.identity import Identity, digest, identify
 from gym_tdmc.making import is_csv
+from gym_tdmc.randomness import GlobalStreams
 from gym_tdmc.stack import Env, layers
 from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.encoding import encode
 from tdmc_agents.core.files import read_archive, write_archive
 from tdmc_agents.many.criterion import Trial
-from tdmc_agents.many.parallel import default_settings, registered_spec
+from tdmc_agents.many.parallel import Job, default_settings, registered_spec
 
 if TYPE_CHECKING:
     import pandas as pd
 
 KIND, VERSION = "gym-tdmc sweep job", 1
-VERSIONED = (*OUR_PACKAGES, "gymnasium", "stable_baselines3", "builtins", "typing", "abc")
-"""The packages whose code is told by a version number. Anyone else's is told by its source."""
 
 _version = functools.cache(importlib.metadata.version)
 
@@ -42,61 +41,104 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def _sources(classes: Iterable[type], *functions: Any) -> dict[str, str]:
-    """A hash of the file of each function, class and base class that the user wrote."""
-    sources = {}
-    for code in {*functions, *(base for cls in classes for base in cls.__mro__)}:
-        if code.__module__.partition(".")[0] not in VERSIONED:
-            try:
-                name = f"{code.__module__}.{code.__qualname__}"
-                sources[name] = _digest(Path(inspect.getfile(code)).read_bytes())
-            except (AttributeError, OSError, TypeError) as error:
-                raise TypeError(
-                    f"{code!r} is not defined in a file, so a store could not tell when it changes. "
-                    "Define it in a module, or sweep without a store."
-                ) from error
-    return sources
+def identify_agent(algo: Any) -> Identity:
+    """An agent's class, with our code that trains and measures it."""
+    return identify(algo, Job, Trial)
+
+
+def identify_settings(settings: Mapping[str, Any]) -> Identity:
+    """The functions and objects of a user's own among some settings. A description spells out the others."""
+    own = {name: each for name, each in sorted(settings.items()) if not _is_spelled_out(each)}
+    return identify(own)
+
+
+def identify_env(env: Env) -> Identity:
+    """The classes of an environment and its wrappers, and what made it."""
+    spec = env.unwrapped.spec
+    creator: Any = spec and spec.entry_point
+    creator = load_env_creator(creator) if isinstance(creator, str) else creator
+    return identify(creator, spec and sorted(spec.kwargs.items()), *map(type, layers(env)))
+
+
+def _attributes(make: Callable[[], Env]) -> dict[tuple[int, str], Identity]:
+    with GlobalStreams(np.random.SeedSequence(0)).entered(), contextlib.closing(make()) as env:
+        env.reset(seed=0)
+        return {
+            (depth, name): identify(value)
+            for depth, layer in enumerate(layers(env))
+            for name, value in vars(layer).items()
+            if name not in ("env", "spec", "_cached_spec")
+        }
+
+
+def env_contents(make: Callable[[], Env]) -> str:
+    """A digest of all that a new environment holds after a reset, which covers the files that it has read by then.
+
+    Of an attribute that differs between two of them, such as a clock or an unseeded simulator, only the code counts.
+    """
+    one, other = _attributes(make), _attributes(make)
+    return digest(
+        [(key, one[key].digest if one[key] == other[key] else one[key].parts) for key in sorted(one.keys() & other)]
+    )
 
 
 def describe_algo(algo: Any) -> dict[str, Any]:
     libraries = ["gym-tdmc", "gymnasium", "numpy"] + ["stable-baselines3", "torch"] * (not issubclass(algo, Agent))
     return {
         "algo": algo.name,
-        "algo_source": _sources([algo]),
-        "defaults": default_settings(algo),
+        "defaults": _written(default_settings(algo)),
         "versions": {library: _version(library) for library in libraries},
     }
 
 
-def describe_env(name: str, arguments: Mapping[str, Any], env: Env) -> dict[str, Any]:
-    facts: dict[str, Any] = {"env": name, "env_args": dict(arguments)}
+def describe_env(name: str, arguments: Mapping[str, Any], env: Env, make: Callable[[], Env]) -> dict[str, Any]:
+    facts = {"env": name, "env_args": _written(arguments), "env_contents": env_contents(make)}
     if is_csv(name):
-        return facts | {"env": Path(name).name, "env_contents": _digest(Path(name).read_bytes())}
+        return facts | {"env": Path(name).name}
     spec = registered_spec(env)
-    creator: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-    wrappers = [dataclasses.asdict(wrapper) for wrapper in spec.additional_wrappers]
-    facts["env_source"] = _sources(map(type, layers(env)), creator)
-    entry = spec.entry_point if isinstance(spec.entry_point, str) else creator.__qualname__
-    return facts | {"env_registered": [spec.id, entry, spec.kwargs, spec.max_episode_steps, wrappers]}
+    wrappers = [[each.name, each.entry_point, _written(each.kwargs or {})] for each in spec.additional_wrappers]
+    entry = spec.entry_point if isinstance(spec.entry_point, str) else getattr(spec.entry_point, "__name__", None)
+    return facts | {"env_registered": [spec.id, entry, _written(spec.kwargs), spec.max_episode_steps, wrappers]}
 
 
-def _unstorable(value: Any) -> None:
-    raise TypeError(
-        f"{value!r} cannot be stored, so a store could not tell when it changes. "
-        "Use numbers, text, lists and the built-in schedules, or sweep without a store."
-    )
+def _is_spelled_out(value: Any) -> bool:
+    """Whether its JSON says all there is to say about it."""
+    if type(value) in (float, int, bool, str, type(None)):
+        return True
+    try:
+        json.dumps(encode(value))
+    except TypeError:
+        return False
+    return not identify(value).has_users_code
 
 
-def describe(algo: dict[str, Any], env: dict[str, Any], settings: Mapping[str, Any], trial: Trial) -> str:
+def _written(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings or arguments as JSON can hold them. A function or an object is given by its digest."""
+    return {
+        name: json.loads(json.dumps(encode(value)))
+        if _is_spelled_out(value)
+        else f"{type(value).__name__} {identify(value).digest}"
+        for name, value in values.items()
+    }
+
+
+def describe(
+    algo: dict[str, Any], env: dict[str, Any], settings: Mapping[str, Any], trial: Trial, code: Mapping[str, Identity]
+) -> str:
     """All that decides a seed's result, as JSON. `algo` and `env` come from `describe_algo` and `describe_env`."""
-    facts = {**algo, **env, **dataclasses.asdict(trial)}
-    facts["settings"] = facts.pop("defaults") | dict(settings)
-    return json.dumps(encode(facts), sort_keys=True, default=_unstorable)
+    facts = {**algo, **env, **encode(dataclasses.asdict(trial))}
+    facts["settings"] = facts.pop("defaults") | _written(settings)
+    facts["code"] = {name: code[name].digest for name in ("agent", "environment")}
+    return json.dumps(facts, sort_keys=True)
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[int, float]]:
     header, arrays = read_archive(path, KIND, VERSION)
     return header["point"], dict(zip(arrays["seeds"].tolist(), arrays["values"].tolist(), strict=True))
+
+
+class StoreWarning(UserWarning):
+    """Some results of a sweep cannot be stored, or cannot be left to its workers."""
 
 
 class Store:
