@@ -10,25 +10,37 @@ import inspect
 import random
 import types as python
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, errors, types
+from numba.core.compiler import Compiler
 from numba.core.datamodel import models
 from numba.core.imputils import lower_builtin, lower_getattr_generic, lower_setattr_generic
+from numba.core.registry import CPUDispatcher
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, signature
 from numba.extending import intrinsic, register_model
 
-from gym_tdmc.compiler import hints, stream
+from gym_tdmc.compiler import hints, rewriting, stream
 from gym_tdmc.compiler.fields import Part, Size, Table, Variable
-from gym_tdmc.compiler.identity import is_ours, names_in
+from gym_tdmc.compiler.identity import OUR_PACKAGES, is_ours, names_in
 from gym_tdmc.compiler.layout import Layout
+from gym_tdmc.compiler.operations import WRITTEN_OUT
+from gym_tdmc.compiler.scalars import WIDE, WORD
 from gym_tdmc.compiler.struct import StructClass
 
-WORD, WIDE = ir.IntType(64), ir.IntType(128)
 SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
+OPTIONS = {
+    "nopython": True,
+    "forceinline": True,
+    "boundscheck": True,
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
 
 
 class StaleKernelError(RuntimeError):
@@ -95,7 +107,8 @@ def caller(root: Layout, name: str, failures: list[Exception]) -> Any:
 
     def typed(typing_context: Any, address: Any, args: Any) -> Any:
         try:
-            dispatcher, arguments = _inlined(getattr(root.cls, name), root.users_code), (StructType(root), *args)
+            dispatcher = _inlined(Variant(getattr(root.cls, name), root.users_code))
+            arguments = (StructType(root), *args)
             dispatcher.compile(arguments)
         except Exception as error:
             failures.append(error)
@@ -171,43 +184,42 @@ def _set(context: Any, builder: Any, sig: Any, args: Any, name: str) -> None:
     field = owner.layout.cls._fields.get(name)
     if not isinstance(field, Variable) or _is_fixed(field):
         raise errors.TypingError(f"Compiled code cannot assign to {name!r}. To fill a table, write `table[:] = ...`.")
+    if field.kind is not float and isinstance(given, types.Float):
+        raise errors.TypingError(f"{name!r} cannot hold a float. Give it a float default, such as 0.0.")
     value = context.cast(builder, args[1], given, SCALARS[field.kind])
     value = builder.zext(value, WORD) if field.kind is bool else value
     builder.store(value, _slot(builder, args[0], field.word, _stored_as(field)))
 
 
-def _check_method(cls: Any, name: str, compiled: Any) -> None:
-    """Refuse two mistakes that numba would let through, or report far from their cause."""
-    declared = [vars(base)[name] for base in cls.__mro__ if name in vars(base)][-1]
-    promises_float = declared.__annotations__.get("return") in (float, "float")
-    if promises_float and not isinstance(compiled.signature.return_type, types.Number):
-        parameters = ", ".join(inspect.signature(declared).parameters)
-        raise errors.TypingError(f"{cls.__name__} must define {name}({parameters}), which must return a number.")
-    kinds = compiled.type_annotation.typemap
-    for block in compiled.type_annotation.blocks.values():
-        for store in block.find_insts(numba.core.ir.SetAttr):
-            owner = kinds[store.target.name]
-            field = getattr(owner.layout.cls, store.attr) if isinstance(owner, StructType) else None
-            if (
-                isinstance(field, Variable)
-                and field.kind is not float
-                and isinstance(kinds[store.value.name], types.Float)
-            ):
-                raise errors.TypingError(f"{store.attr!r} cannot hold a float. Give it a float default, such as 0.0.")
+def _has_narrow_table(cls: Any) -> bool:
+    """Whether it is a user's class, with a table whose entries our methods were not written for."""
+    dtypes = {field.dtype.name for field in cls._fields.values() if isinstance(field, Table)}
+    return cls.__module__.partition(".")[0] not in OUR_PACKAGES and not dtypes <= {"float64", "int64", "bool"}
 
 
 @functools.cache
 def _method(owner: StructType, name: str) -> Any:
-    callee = types.Dispatcher(_inlined(getattr(owner.layout.cls, name), owner.layout.users_code))
+    cls = owner.layout.cls
+    function = getattr(cls, name)
+    declared = [vars(base)[name] for base in cls.__mro__ if name in vars(base)][-1]
+    promise = getattr(declared, "__annotations__", {}).get("return")
+    returns_real = {"float": True, "int": False}.get(getattr(promise, "__name__", str(promise)))
+    variant = Variant(function, owner.layout.users_code, returns_real=returns_real, narrow=_has_narrow_table(cls))
+    callee = types.Dispatcher(_inlined(variant))
 
     class Method(AbstractTemplate):
         key = (owner.name, name)
 
         def generic(self, args: Any, kws: Any) -> Any:
-            # One compilation serves every kind of integer.
-            plain = [types.int64 if isinstance(arg, types.Integer) else types.unliteral(arg) for arg in args]
+            plain = [types.unliteral(arg) for arg in args]
+            if is_ours(function):  # one compilation serves every kind of integer
+                plain = [types.int64 if isinstance(arg, types.Integer) else arg for arg in plain]
             found = callee.get_call_type(self.context, (owner, *plain), kws)
-            _check_method(owner.layout.cls, name, callee.dispatcher.overloads[found.args])
+            if returns_real and not isinstance(found.return_type, types.Number):  # numba would report it far away
+                parameters = ", ".join(inspect.signature(declared).parameters)
+                raise errors.TypingError(
+                    f"{cls.__name__} must define {name}({parameters}), which must return a number."
+                )
             return found.as_method()
 
     @lower_builtin(Method.key, StructType, types.VarArg(types.Any))
@@ -229,9 +241,52 @@ def _uses_global_random(function: python.FunctionType) -> bool:
     return False
 
 
+@dataclass(frozen=True)
+class Variant:
+    """One way to compile a function.
+
+    A user's function is rewritten to compute as Python does, and so is all that it calls, ours too. They hand each
+    other `tagged` numbers. Our own loops are compiled as they stand, and give and get plain ones.
+    """
+
+    function: python.FunctionType
+    users_code: str
+    tagged: bool = False
+    returns_real: bool | None = None
+    """Whether the caller expects a float or an integer, if it says."""
+    narrow: bool = False
+    """Whether it may meet a user's float32 or the like, and so must be rewritten even if it is ours."""
+
+    def method(self, owner: Layout, name: str) -> Any:
+        """The compiled method of a struct, or None if it has no such method."""
+        function = inspect.getattr_static(owner.cls, name, None)
+        return _inlined(Variant(function, owner.users_code)) if isinstance(function, python.FunctionType) else None
+
+    def callee(self, function: Any, n_arguments: int) -> Any:
+        """What a call of `function` becomes, or None if it is not written in Python."""
+        if written_out := WRITTEN_OUT.get((id(function), n_arguments)):
+            return _inlined(Variant(written_out, "", tagged=True))
+        variant = getattr(getattr(function, "py_func", None), "variant", None)
+        if variant is None or variant.function is self.function:  # numba needs a recursion's types to stay the same
+            return None
+        return _inlined(Variant(variant.function, variant.users_code, tagged=True))
+
+    def passed(self, function: Any) -> Any:
+        """A lambda or a function of `math`, compiled to be an argument of another."""
+        if not isinstance(function, python.FunctionType):
+            function = python.FunctionType(_applied.__code__, {"passed": function, "__name__": "math"})
+        return _inlined(Variant(function, self.users_code))
+
+
+def _applied(x: float) -> float:
+    """The outline of a function of `math` that is passed on. `Variant.passed` supplies `passed`."""
+    return passed(x)  # type: ignore[name-defined]  # noqa: F821
+
+
 @functools.cache
-def _inlined(function: python.FunctionType, users_code: str) -> Any:
+def _inlined(variant: Variant) -> Any:
     """A compiled twin of a function, in which the plain functions that it names are compiled too."""
+    function, users_code = variant.function, variant.users_code
     names = tuple(names_in(function.__code__))
     if "super" in names:
         raise errors.TypingError(f"Compiled code cannot call super(). Write `Parent.{function.__name__}(self, ...)`.")
@@ -243,17 +298,17 @@ def _inlined(function: python.FunctionType, users_code: str) -> Any:
     cells = tuple(python.CellType() for _ in function.__closure__ or ())
     twin = python.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
     twin.__qualname__ = function.__qualname__
-    dispatcher = numba.njit(
-        forceinline=True, boundscheck=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-    )(twin)
+    vars(twin)["variant"] = variant
+    pipeline = rewriting.Pipeline if variant.tagged or variant.narrow or not is_ours(function) else Compiler
+    dispatcher = CPUDispatcher(twin, targetoptions=dict(OPTIONS), pipeline_class=pipeline)
 
     def translate(value: Any) -> Any:
         if value is function:
-            return dispatcher
+            return _inlined(Variant(function, users_code)) if variant != Variant(function, users_code) else dispatcher
         if value is stream.advance or value is hints.rarely:
             return _advance if value is stream.advance else _rarely
         if isinstance(value, python.FunctionType) and not value.__module__.startswith(("numpy", "numba", "random")):
-            return _inlined(value, "" if is_ours(value) else users_code)
+            return _inlined(Variant(value, "" if is_ours(value) else users_code))
         if isinstance(value, StructClass):  # for calls of the form Parent.method(self, ...)
             return _Parent(value, translate)
         return value
