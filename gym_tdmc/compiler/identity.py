@@ -347,7 +347,9 @@ class _Reader:
         if name is None:
             self.has_users_code |= not GYMNASIUMS_TASKS.match(cls.__module__)
             return self.members(cls)
-        replaced = [method for method in users_methods(cls) if not _release(method.__module__ or "") or not _release(_home(method))]
+        replaced = [
+            each for each in users_methods(cls) if not (_release(each.__module__ or "") and _release(_home(each)))
+        ]
         return name, self.read_all(replaced)
 
     def members(self, cls: type) -> Any:
