@@ -48,8 +48,8 @@ def test_expressions_that_rules_use():
 
 def test_numpy_on_arrays():
     numbers = ["np.sum(self.row)", "self.grid[:, 1].mean()", "np.dot(self.row, self.other)", "np.max(self.f8)"]
-    numbers += ["np.argmax(self.f8)", "max(self.f8)", "sum(self.f4)", "np.std(self.row)"]
-    arrays = ["np.exp(self.row)", "self.row ** self.x", "self.f4 * 0.1", "self.grid.sum(axis=0)"]
+    numbers += ["np.argmax(self.f8)", "max(self.f8)", "sum(self.f4)", "np.std(self.row)", "np.clip(self.x, 0, self.y)"]
+    arrays = ["np.exp(self.row)", "self.row ** self.x", "self.f4 * 0.1", "(self.grid.T * 2).sum(axis=0)"]
     assert_agree(numbers + ["ARRAY " + each for each in arrays], rounds=60)
 
 

@@ -16,7 +16,7 @@ from numba.np import arrayobj, numpy_support
 
 from gym_tdmc.compiler.arithmetic import COMPARISONS, INSTRUCTIONS, on_samples
 from gym_tdmc.compiler.interpreter import call_python
-from gym_tdmc.compiler.loops import run_loop
+from gym_tdmc.compiler.loops import on_numbers, run_loop
 from gym_tdmc.compiler.scalars import DOUBLE, Code, Number, Operation, dtype_of, kind_of, plain, tagged
 
 UNROUNDED = """
@@ -35,6 +35,8 @@ ONE_WAY = {
     *(np.isnan, np.isinf, np.isfinite, np.logical_and, np.logical_or, np.logical_not, np.equal, np.not_equal),
 }
 """Elementwise functions that have only one right result, once their operands have the right dtype."""
+PLAIN_ON_DOUBLES = (np.isclose, np.allclose, np.outer, np.diff)
+CLIP = np._core.umath.clip  # type: ignore[attr-defined]
 EXTREMES = {np.max: np.maximum, np.amax: np.maximum, np.min: np.minimum, np.amin: np.minimum}
 AS_UFUNC = {operator.pow: np.power, operator.abs: np.absolute}
 
@@ -64,7 +66,9 @@ def _samples(kind: Any, whole: int) -> list[Any]:
 def _type_of(value: Any) -> Any:
     if isinstance(value, tuple):
         return types.BaseTuple.from_types([_type_of(item) for item in value])
-    return numba.typeof(np.require(value, requirements=["C", "W"]) if isinstance(value, np.ndarray) else value)
+    if isinstance(value, np.ndarray):  # the order in memory decides the order in which a sum adds
+        return types.Array(numba.from_dtype(value.dtype), value.ndim, "F" if np.isfortran(value) else "C")
+    return numba.typeof(value)
 
 
 def _results(function: Callable[..., Any], arguments: Sequence[Any]) -> list[Any]:
@@ -112,10 +116,11 @@ def through_python(function: Callable[..., Any], *arguments: Any) -> Operation:
         answer = function(
             *[constants[i] if i in constants else restored(k, next(given)) for i, k in enumerate(arguments)]
         )
-        if isinstance(answer, np.ndarray):
-            answer = np.require(answer, requirements=["C", "W"])
-        if _type_of(answer) != plain(result):
-            raise TypeError(f"Compiled code expected {result} here, and got {_type_of(answer)}.")
+        found = _type_of(answer)
+        if isinstance(found, types.Array) and isinstance(result, types.Array):
+            answer, found = np.require(answer, requirements=[result.layout, "W"]), found.copy(layout=result.layout)
+        if found != plain(result):
+            raise TypeError(f"Compiled code expected {result} here, and got {found}.")
         return answer
 
     def write(code: Code, *values: Any) -> Any:
@@ -144,6 +149,13 @@ def _by_numba(function: Any, arguments: Sequence[Any], result: Any) -> Operation
         return code.context.cast(code.builder, code.call(function, arguments, *values), plain(result), result)
 
     return Operation(result, arguments, write)
+
+
+def _of_numbers(ufunc: Any, n_arguments: int, result: Number) -> Operation:
+    def write(code: Code, *values: Any) -> Any:
+        return code.context.cast(code.builder, on_numbers(code, ufunc, float, *values), types.float64, result)
+
+    return Operation(result, [types.float64] * n_arguments, write)
 
 
 def _elementwise(ufunc: Any, arguments: Sequence[Any], result: Any) -> Operation:
@@ -214,11 +226,20 @@ def _numba_gives(context: Any, function: Any, arguments: Sequence[Any], result: 
 
 
 def on_arrays(context: Any, function: Any, *arguments: Any) -> Operation:
-    """An operator or a function of NumPy, where some argument is not a number."""
-    arrays = [kind for kind in arguments if isinstance(kind, types.Array)]
-    if not arrays or not all(isinstance(kind, types.Array | Number) for kind in arguments):
+    """An operator or a function of NumPy, other than an elementwise one on numbers."""
+    if not all(isinstance(kind, types.Array | Number) for kind in arguments):
         return through_python(function, *arguments)
-    result = _result_type(function, arguments)
+    arrays = [kind for kind in arguments if isinstance(kind, types.Array)]
+    result, bare = _result_type(function, arguments), [plain(kind) for kind in arguments]
+    doubles = all(getattr(kind, "dtype", kind) == types.float64 for kind in bare)
+    if function in PLAIN_ON_DOUBLES and doubles and _numba_gives(context, function, bare, result):
+        return _by_numba(function, bare, result)
+    if function is np.clip and len(bare) == 3 and getattr(result, "dtype", plain(result)) == types.float64:
+        if not arrays:
+            return _of_numbers(CLIP, len(bare), result)
+        function = CLIP
+    if not arrays:
+        return through_python(function, *arguments)
     function = AS_UFUNC.get(function, function)
     if function in ONE_WAY or function is np.where:
         operands = arguments[function is np.where :]
