@@ -176,9 +176,9 @@ def test_seconds_leave_out_compiling_and_measuring(backend, monkeypatch):
 @pytest.mark.parametrize("backend", ["auto", "stepped"])
 def test_tensorboard_and_the_terminal_get_only_the_aggregate(folder, capsys, backend):
     arguments = {"points": 4, "track": "score", "backend": backend, "n_jobs": 1}
-    runs = train_many(QLearning, LAKE, 12, 2000, tensorboard_log="logs", verbose=1, **arguments)
+    runs = train_many(QLearning, LAKE, 20, 2000, tensorboard_log="logs", verbose=1, **arguments)
     assert [path.name for path in (folder / "logs").iterdir()] == ["QLearning_1"]
-    assert capsys.readouterr().out.count("12 seeds") == 1
+    assert capsys.readouterr().out.count("20 seeds") == 1
     events = EventAccumulator(str(folder / "logs/QLearning_1")).Reload()
     for tag, name in {
         "rollout/ep_rew_mean": "return",
@@ -186,7 +186,9 @@ def test_tensorboard_and_the_terminal_get_only_the_aggregate(folder, capsys, bac
         "eval/mean_reward": "score",
     }.items():
         curves = runs.curves(name)
-        for suffix, expected in zip(("", "_low", "_high"), estimate(curves.values), strict=True):
+        for suffix, expected in zip(
+            ("", "_low", "_high"), estimate(curves.values, stray=float(name != "length")), strict=True
+        ):
             given = ~np.isnan(expected)
             assert [event.step for event in events.Scalars(tag + suffix)] == curves.x[given].tolist()
             assert [event.value for event in events.Scalars(tag + suffix)] == pytest.approx(expected[given])

@@ -53,7 +53,7 @@ def test_a_bounded_mean_of_zeros_and_ones_has_the_exact_binomial_interval(succes
     ("values", "statistic", "text"),
     [
         ([2.0], "mean", "2 [too few seeds]"),
-        (range(9), "mean", "4 [too few seeds]"),
+        (range(19), "mean", "9 [too few seeds]"),
         (range(5), "median", "2 [too few seeds]"),
         (range(11), "iqm", "5 [too few seeds]"),
         ([0] * 20, "mean", "0 [too few seeds differ]"),
@@ -66,6 +66,11 @@ def test_an_interval_is_withheld_with_its_reason(values, statistic, text):
     found = pickle.loads(pickle.dumps(estimate(values, statistic)))
     _, low, high = found
     assert (f"{found:g}", np.isnan([low, high]).all()) == (text, True)
+
+
+def test_rounding_does_not_close_an_interval():
+    assert f"{share(np.zeros(1000)):.0%}" == "0% [0.0%, 0.4%]"
+    assert f"{estimate([0] * 20, 'median'):.1f}" == "0.0 [0.0, 0.0]"
 
 
 def test_the_order_of_the_seeds_does_not_matter():

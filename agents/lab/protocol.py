@@ -22,7 +22,7 @@ from tdmc_agents.lab.trials import CHOICE, Experimenter, Notebook
 from tdmc_agents.many.cohort import Cohort, Design, Measure, checkpoints
 from tdmc_agents.many.parallel import checked_seeds, over_seeds
 from tdmc_agents.many.stack import stacks
-from tdmc_agents.measures import named_measures, scale_of
+from tdmc_agents.measures import Scale, named_measures, scale_of
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class _Course:
             track = named_measures(phase.track)
             measured = {**self.measures, **{f"{name} curve": each for name, each in track.items()}}
             scales = {name: scale_of(each, cohort.env, cohort.gamma) for name, each in measured.items()}
+            scales.setdefault("episode return", Scale.of_rewards(cohort.env))
             taken = self.act(cohort, phase, track, results)
             for name, each in self.measures.items():
                 taken[name] = np.array(each(cohort))

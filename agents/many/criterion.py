@@ -57,6 +57,8 @@ class Trial:
         return named if self.score_episodes is None else Score(self.score_episodes)
 
     def scale(self, env: Env) -> Scale:
+        if self.measure == "return":
+            return Scale.of_rewards(env)
         return scale_of(self.function, env, 1.0 if self.gamma is None else self.gamma)
 
     def __call__(self, cohort: Cohort) -> NDArray[np.float64]:

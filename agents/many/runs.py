@@ -281,6 +281,7 @@ def train_many(
     work = functools.partial(_train, budget=budget, points=edges, track=tracked, final=finals, keep=keeps)
     with progress_over(len(listed), progress_bar) as progress:
         blocks = over_seeds(work, design, example, listed, budget.expected_steps, n_jobs, progress=progress)
+    blocks[0].scales.setdefault("return", Scale.of_rewards(example))
     runs = Runs(design, listed, budget, edges, blocks)
     budget.report_cap(budget.last_episode - int(runs.final("episodes").min()))
     for name, measure in (tracked | finals).items():

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ CELLS = 2**19
 FAR, ORDINARY, FARTHER = 9, 3, 4
 """Seeds that were not drawn may lie 9 standard deviations from the mean, and 4 more for each one beyond 3 at which the
 farthest drawn seed lies. These are fitted to real seeds, and benchmarks/interval_coverage.py tries them on others."""
-LEAST_SEEDS, LEAST_DIFFERENT = 10, 5
+LEAST_SEEDS, LEAST_DIFFERENT = 20, 5
 """How many seeds there must be, and how many must differ from the middle one, for their spread to bound a mean."""
 
 TOO_FEW, ALIKE, INFINITE, MISSING = "too few seeds", "too few seeds differ", "infinite values", "missing values"
@@ -69,6 +70,11 @@ class Estimate(_Numbers):
         value = "-" if np.isnan(self.value) else f"{self.value:{spec}}"
         if np.isnan(self.low):
             return f"{value} [{self.withheld}]" if self.withheld else value
+        # Rounding must not close an interval, so its ends get up to three more digits.
+        for extra in range(4):
+            finer = re.sub(r"(?<=\.)\d+", lambda digits: str(int(digits[0]) + extra), spec)  # noqa: B023
+            if (low := f"{self.low:{finer}}") != (high := f"{self.high:{finer}}"):
+                return f"{value} [{low}, {high}]"
         return f"{value} [{self.low:{spec}}, {self.high:{spec}}]"
 
 
@@ -138,7 +144,7 @@ def _order_statistics(ordered: Floats, tail: float) -> tuple[Any, ...]:
     return ordered[rank - 1], ordered[-rank], "" if rank else TOO_FEW
 
 
-def _student(ordered: Floats, tail: float) -> tuple[Any, ...]:
+def _student(ordered: Floats, tail: float, stray: float) -> tuple[Any, ...]:
     """Student's interval for a mean, stretched on the side of the skew, and never narrower than unseen seeds allow.
 
     A kind of seed that makes up 1 - tail^(1/n) of them all is absent from n seeds with probability `tail`.
@@ -154,8 +160,8 @@ def _student(ordered: Floats, tail: float) -> tuple[Any, ...]:
     stretch = (scaled * scaled * scaled).mean(axis=0) * (2 * t**2 + 1) / (6 * math.sqrt(n))
 
     def reach(stretch: Floats, farthest: Floats) -> Floats:
-        unseen = (FAR + FARTHER * np.maximum(farthest - ORDINARY, 0)) * (1 - tail ** (1 / n))
-        return deviation * np.maximum((t + np.maximum(stretch, 0)) / math.sqrt(n), unseen)
+        distance = np.maximum(deviation * (FAR + FARTHER * np.maximum(farthest - ORDINARY, 0)), stray)
+        return np.maximum(deviation * (t + np.maximum(stretch, 0)) / math.sqrt(n), distance * (1 - tail ** (1 / n)))
 
     # Exact values of equally good policies differ by rounding, which is no spread.
     middle = ordered[n // 2]
@@ -171,18 +177,20 @@ def estimate(
     resamples: int = RESAMPLES,
     *,
     bounds: Bounds = UNBOUNDED,
+    stray: float = 0.0,
 ) -> Estimate:
     """The "mean", "median" or interquartile mean, "iqm", over seeds, which are the first axis.
 
     It is NaN where any seed is NaN. `bounds` are the least and the most that any seed could give. With both, a mean
-    has an interval for any number of seeds, and also where they all agree.
+    has an interval for any number of seeds, and also where they all agree. Without both, its interval allows for rare
+    seeds that lie at least `stray` from the rest.
     """
     one_of("statistic", statistic, STATISTICS)
     array, tail = np.asarray(values, np.float64), _tail(confidence)
     if array.ndim == 0 or len(array) == 0:
         raise ValueError("An estimate needs a value for at least one seed")
     n, resamples = len(array), checked_number("resamples", resamples, int, 1)
-    least, most = bounds
+    (least, most), stray = bounds, checked_number("stray", stray, float, 0)
     if not least < most or (array < least - 1e-9).any() or (array > most + 1e-9).any():
         raise ValueError(f"bounds must be a low and a higher number that every value lies between, not {bounds!r}")
     ordered = np.sort(np.clip(array.reshape(n, array.size // n), least, most), axis=0)
@@ -193,7 +201,7 @@ def estimate(
         if statistic == "median":
             low, high, reasons = _order_statistics(ordered, tail)
         elif statistic == "mean" and np.isinf(bounds).any():
-            low, high, reasons = _student(ordered, tail)
+            low, high, reasons = _student(ordered, tail, stray)
         else:
             low, high, reasons = _with_one_more(ordered, 0.25 if statistic == "iqm" else 0, bounds, tail, resamples)
     missing = np.isnan(ordered[-1])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gym_tdmc.stack import Env
 from tdmc_agents.many.cohort import Cohort
 from tdmc_agents.measures.scale import Scale
-from tdmc_agents.measures.yardstick import Yardstick, may_never_end
+from tdmc_agents.measures.yardstick import Yardstick
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Value:
         return Yardstick.of(env, agents_gamma if self.gamma is None else self.gamma)
 
     def scale_in(self, env: Env, gamma: float) -> Scale:
-        return Scale(may_loop=self.yardstick(env, gamma).gamma == 1 and may_never_end(env))
+        return Scale.of_rewards(env, to_the_end=self.yardstick(env, gamma).gamma == 1)
 
     def __call__(self, cohort: Cohort, policies: Any = None) -> NDArray[np.float64]:
         return self.yardstick(cohort.env, cohort.gamma).value(cohort.greedy_policy if policies is None else policies)
@@ -40,7 +40,9 @@ class Regret(Value):
     """The best such value, less the greedy policy's."""
 
     def scale_in(self, env: Env, gamma: float) -> Scale:
-        return Scale((0, math.inf), self.yardstick(env, gamma).tolerance, super().scale_in(env, gamma).may_loop)
+        return replace(
+            super().scale_in(env, gamma), bounds=(0, math.inf), tolerance=self.yardstick(env, gamma).tolerance
+        )
 
     def __call__(self, cohort: Cohort, policies: Any = None) -> NDArray[np.float64]:
         return self.yardstick(cohort.env, cohort.gamma).regret(cohort.greedy_policy if policies is None else policies)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from gym_tdmc.stack import Env
 from tdmc_agents.many.statistics import UNBOUNDED, Bounds, Estimate, estimate, share
+from tdmc_agents.measures.yardstick import may_never_end, model_if_any
 
 NEAR_OPTIMUM = "share near optimum"
 
@@ -23,6 +24,18 @@ class Scale:
     """Whether one seed that loops, however rare, could make the mean infinite."""
     independent: bool = True
     """Whether each seed has a value of its own."""
+    stray: float = 0.0
+    """How far from the rest a rare seed is known to be able to lie."""
+
+    @classmethod
+    def of_rewards(cls, env: Env, to_the_end: bool = False) -> Scale:
+        """For a sum of rewards, in which one step off a cliff can set a seed apart by the whole range of the rewards.
+
+        A sum `to_the_end` has no discount, and waits for the greedy policy to end its episode.
+        """
+        mdp = model_if_any(env)
+        stray = 0.0 if mdp is None else float(np.ptp(mdp.rewards[mdp.probabilities > 0]))
+        return cls(may_loop=to_the_end and may_never_end(env), stray=stray)
 
     @property
     def statistic(self) -> str:
@@ -31,7 +44,7 @@ class Scale:
 
     def estimate(self, values: ArrayLike, statistic: str | None = None, confidence: float = 0.95) -> Estimate:
         statistic = statistic or self.statistic
-        found = estimate(values, statistic, confidence, bounds=self.bounds)
+        found = estimate(values, statistic, confidence, bounds=self.bounds, stray=self.stray)
         if not self.independent:
             return Estimate.of(found.value, withheld="seeds share a clock")
         if self.may_loop and statistic == "mean":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -11,13 +10,12 @@ from numpy.typing import NDArray
 
 from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.limits import check_size
-from gym_tdmc.models import NoModelError
 from gym_tdmc.stack import Env
 from tdmc_agents.evaluation import STEP_CAP, Evaluation, evaluate, follow
 from tdmc_agents.many.cohort import Cohort
 from tdmc_agents.many.solo import Solo
 from tdmc_agents.measures.scale import Scale
-from tdmc_agents.measures.yardstick import Yardstick, may_never_end
+from tdmc_agents.measures.yardstick import Yardstick, model_if_any
 
 CUT_OFF = f"greedy episodes that had not ended after {STEP_CAP:,} steps"
 BYTES_AN_EPISODE = 32
@@ -38,7 +36,7 @@ class Score:
         check_size(self.n_episodes * BYTES_AN_EPISODE, f"A score of {self.n_episodes:,} episodes")
 
     def scale_in(self, env: Env, gamma: float) -> Scale:
-        return Scale(may_loop=may_never_end(env))
+        return Scale.of_rewards(env, to_the_end=True)
 
     def episodes(self, cohort: Cohort, env: Env) -> Iterable[Evaluation]:
         """Each seed's greedy episodes, from a range of seeds that training does not use."""
@@ -49,7 +47,6 @@ class Score:
 
     def __call__(self, cohort: Cohort) -> NDArray[np.float64]:
         scores = np.array([np.nan if each.cut_off.any() else each.mean for each in self.episodes(cohort, cohort.env)])
-        if (cut_off := np.isnan(scores)).any():
-            with contextlib.suppress(NoModelError):
-                scores[cut_off] = Yardstick.of(cohort.env, 1.0).value(cohort.greedy_policy[cut_off])
+        if (cut_off := np.isnan(scores)).any() and model_if_any(cohort.env) is not None:
+            scores[cut_off] = Yardstick.of(cohort.env, 1.0).value(cohort.greedy_policy[cut_off])
         return scores

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.models import NoModelError
 from gym_tdmc.stack import Env, time_limit
 from tdmc_agents.planning import solve, start_values
 from tdmc_agents.planning.choices import Choices
@@ -94,12 +93,16 @@ def _optimum(yardstick: Yardstick) -> float:
         ) from error
 
 
+def model_if_any(env: Env) -> TabularMDP | None:
+    """The environment's model, for a use that can do without one."""
+    try:
+        return TabularMDP.from_env(env)
+    except (ValueError, MemoryError):
+        return None
+
+
 def may_never_end(env: Env) -> bool:
     """Whether the environment has no time limit, and a model in which some policy goes on for ever."""
-    if time_limit(env) < math.inf:
-        return False
-    try:
-        mdp = TabularMDP.from_env(env)
-    except NoModelError:
+    if time_limit(env) < math.inf or (mdp := model_if_any(env)) is None:
         return False
     return bool(end_components(Choices.of(mdp, 1.0), mdp.available.ravel())[1].any())

@@ -60,7 +60,7 @@ def band_meaning(*n_seeds: int, statistic: str = "mean") -> str:
     if most == 1:
         return "One seed"
     count = f"{least:,}" if least == most else f"{least:,} to {most:,}"
-    return f"Line: {STATISTICS[statistic]} of {count} seeds. Band: its 95% bootstrap interval."
+    return f"Line: {STATISTICS[statistic]} of {count} seeds. Band: its 95% interval."
 
 
 def missing_bands(*estimates: Estimate) -> list[str]:
