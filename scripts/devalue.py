@@ -14,6 +14,7 @@ from tdmc_agents.core.parsing import parse
 from tdmc_agents.lab import maze, outcome, overtraining, revaluation, two_step
 from tdmc_agents.lab.outcome_task import RANDOM_MDP, Task
 from tdmc_agents.lab.paradigm import Report
+from tdmc_agents.many.room import check_room
 from tdmc_agents.many.tables import write_csv
 from tdmc_agents.presets import Preset, find_preset
 from tdmc_scripts.options import (
@@ -38,6 +39,8 @@ CARTPOLE_GRIDS: dict[str, dict[str, Any]] = {
     "CartPole-v1": {"edges": [[-0.8, 0, 0.8], [0], [-0.08, -0.04, 0, 0.04, 0.08], [-1, -0.5, 0, 0.5, 1]]},
 }
 """Coarse enough to learn quickly, with an edge at the centre of the track."""
+BYTES_A_SUBJECT = 2**15
+"""The curves of the default experiment, which keeps the most."""
 
 
 def _with_grid(env: str, env_args: dict[str, Any]) -> dict[str, Any]:
@@ -138,6 +141,7 @@ def main(
     if seeds and "mdps" in given:
         raise click.UsageError("--mdps runs one subject on each MDP, so it does not go with --seeds")
     seeds = seeds or given.get("mdps") or (30 if "env" in given else 200)
+    check_room(seeds * BYTES_A_SUBJECT, f"The results of {seeds:,} subjects", "Ask for fewer")
     click.echo(f"Running the {paradigm} paradigm. An agent is compiled the first time that it is used.", err=True)
     if paradigm == "outcome":
         change = {"outcomes": [parse(text) for text in given.get("outcomes", ())], "worth": given.get("worth")}

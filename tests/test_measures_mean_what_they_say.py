@@ -171,3 +171,23 @@ def test_a_repeated_grid_name_adds_values():
     flags = "--algo q-learning --env shop.csv --timesteps 100 --seeds 2 --jobs 1 --grid gamma=0.9 --grid gamma=0.8,0.7"
     flags += " --env-grid max_episode_steps=5 --env-grid max_episode_steps=6"
     assert "of 6 points" in CliRunner().invoke(main, ["sweep", *flags.split()]).output
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("devalue --mdps 1e12", "Ask for fewer"),
+        ("devalue --seeds 1e7", "Ask for fewer"),
+        ("reproduce maximization-bias --scale 1000", "Ask for fewer"),
+        ("sweep --algo sarsa --env shop.csv --timesteps 9 --fresh-seeds 1000000000000", "Ask for fewer"),
+        ("compare --env shop.csv --timesteps 9 --env-arg max_episode_steps=1e12 --curve episode_regret", "too many"),
+    ],
+)
+def test_what_would_never_finish_is_refused_at_once(command, message):
+    done = CliRunner().invoke(main, command.split())
+    assert (done.exit_code, message in done.output) == (1, True)
+
+
+def test_the_classic_devaluation_can_be_undiscounted():
+    command = "devalue --algos q-learning --seeds 2 --retrain-steps 10 --set gamma=1 --jobs 1"
+    assert CliRunner().invoke(main, command.split()).exit_code == 0

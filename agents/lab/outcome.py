@@ -74,7 +74,7 @@ def protocol(
     followed = {task.followed: task.measures()[task.followed]}
     if task.name != RANDOM_MDP:
         train = Phase("train", task.env, steps=steps or 200_000)
-    elif steps is None and task.mdp is not None and task.is_reference:
+    elif steps is None and task.mdp is not None and task.is_reference and task.gamma < 1:
         train = Phase("train", task.mdp, episodes=1000)
     else:
         train = Phase("train", task.env, steps=steps, episodes=None if steps else 1000)

@@ -50,7 +50,8 @@ def checked_axes(grid: Mapping[str, Iterable[Any]], fixed: Mapping[str, Any]) ->
             raise ValueError(f"The grid needs a list of one or more values for {name}, not {given!r}")
         if len(set(map(label, values))) < len(values):
             raise ValueError(
-                f"The grid's values for {name} repeat: {label(values)}. If that list is one value, put it in a list."
+                f"The grid's values for {name} repeat: {label(values)}. Give each once or, if that list is one value, "
+                "put it in a list."
             )
         axes[name] = [value.item() if isinstance(value, np.generic) else value for value in values]
     return axes

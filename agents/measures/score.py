@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.compiler.fields import checked_number
-from gym_tdmc.limits import check_size
 from gym_tdmc.stack import Env
 from tdmc_agents.evaluation import STEP_CAP, Evaluation, evaluate, follow
 from tdmc_agents.many.cohort import Cohort
+from tdmc_agents.many.room import check_room
 from tdmc_agents.many.solo import Solo
 from tdmc_agents.measures.scale import Scale
 from tdmc_agents.measures.yardstick import Yardstick, model_if_any
@@ -33,7 +33,7 @@ class Score:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n_episodes", checked_number("n_episodes", self.n_episodes, int, 1))
-        check_size(self.n_episodes * BYTES_AN_EPISODE, f"A score of {self.n_episodes:,} episodes")
+        check_room(self.n_episodes * BYTES_AN_EPISODE, f"A score of {self.n_episodes:,} episodes", "Ask for fewer")
 
     def scale_in(self, env: Env, gamma: float) -> Scale:
         return Scale.of_rewards(env, to_the_end=True)
@@ -47,6 +47,6 @@ class Score:
 
     def __call__(self, cohort: Cohort) -> NDArray[np.float64]:
         scores = np.array([np.nan if each.cut_off.any() else each.mean for each in self.episodes(cohort, cohort.env)])
-        if (cut_off := np.isnan(scores)).any() and model_if_any(cohort.env) is not None:
-            scores[cut_off] = Yardstick.of(cohort.env, 1.0).value(cohort.greedy_policy[cut_off])
+        if (cut_off := np.isnan(scores)).any() and (mdp := model_if_any(cohort.env)) is not None:
+            scores[cut_off] = Yardstick(mdp, 1.0, None).value(cohort.greedy_policy[cut_off])
         return scores

@@ -20,6 +20,7 @@ TOL = 1e-8
 """How well the optimum is known. A smaller regret is 0, so that optimal policies tie."""
 NEAR = 0.05
 """A policy is near the optimum if it loses at most this share of it."""
+LONGEST_HORIZON = 1_000_000
 ADD_A_LIMIT = "give the environment a time limit, with its argument max_episode_steps"
 
 
@@ -36,6 +37,11 @@ class Yardstick:
     _contents: bytes = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        if self.horizon is not None and self.horizon > LONGEST_HORIZON:
+            raise ValueError(
+                f"An exact return takes a pass over the model for each step, and a time limit of {self.horizon:,} is "
+                f'too many. Keep max_episode_steps to {LONGEST_HORIZON:,}, or measure "regret" with a gamma below 1.'
+            )
         digest = hashlib.blake2b()
         for each in fields(self.mdp):
             if isinstance(array := getattr(self.mdp, each.name), np.ndarray):
