@@ -178,7 +178,7 @@ def test_a_repeated_grid_name_adds_values():
     [
         ("devalue --mdps 1e12", "Ask for fewer"),
         ("devalue --seeds 1e7", "Ask for fewer"),
-        ("reproduce maximization-bias --scale 1000", "Ask for fewer"),
+        ("reproduce maximization-bias --scale 400", "Ask for fewer"),
         ("sweep --algo sarsa --env shop.csv --timesteps 9 --fresh-seeds 1000000000000", "Ask for fewer"),
         ("compare --env shop.csv --timesteps 9 --env-arg max_episode_steps=1e12 --curve episode_regret", "too many"),
     ],

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from tdmc_agents.many.statistics import FAR
 from tdmc_agents.textbook import EXPERIMENTS, Finding, reproduce
 from tdmc_agents.textbook.blackjack import exact_value
 from tdmc_scripts.reproduce import main
@@ -27,8 +28,10 @@ def ours(name, words):
     return finding.ours
 
 
-def standard_error(estimate):
-    return (estimate.high - estimate.low) / (2 * 1.96)
+def standard_error(estimate, runs=300):
+    """From the interval's shorter side. With few runs that is widened for unseen ones, which is no licence here."""
+    errors = max(1.96, FAR * (1 - 0.025 ** (1 / runs)) * runs**0.5)
+    return min(estimate.high - estimate.value, estimate.value - estimate.low) / errors
 
 
 @pytest.mark.parametrize(
@@ -52,8 +55,9 @@ def standard_error(estimate):
 )
 def test_means_agree_with_the_published_ones(name, words, published, slack):
     estimate = ours(name, words)
-    assert estimate.value == pytest.approx(published, abs=4 * standard_error(estimate) + slack)
-    assert standard_error(estimate) < 0.15 * abs(published)
+    runs = 30 if name == "blackjack" or "alpha 1:" in words else 90 if name == "n-step-td" else 300
+    assert estimate.value == pytest.approx(published, abs=4 * standard_error(estimate, runs) + slack)
+    assert standard_error(estimate, runs) < 0.15 * abs(published)
 
 
 def test_q_learning_still_goes_left_more_than_double_q_learning():
