@@ -12,10 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from gym_tdmc.attributes import same
 from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.making import make_env
-from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.randomness import may_draw_globally
 from gym_tdmc.vectors import local_copies, normalizers
 from tdmc_agents.core.agent import Agent
@@ -24,8 +22,8 @@ from tdmc_agents.core.callback import Callback
 from tdmc_agents.core.files import unused
 from tdmc_agents.core.logger import record_picture
 from tdmc_agents.core.prediction import greedy_policy_of
-from tdmc_agents.evaluation import Evaluation, copy_to_evaluate, evaluate, training_env
-from tdmc_agents.planning import solve, start_values
+from tdmc_agents.evaluation import Evaluation, checked_episodes, copy_to_evaluate, evaluate, training_env
+from tdmc_agents.measures import Yardstick
 from tdmc_agents.storage.agent_file import with_suffix
 
 __all__ = ["Callback", "Checkpoints", "ExactRegret", "PeriodicEvaluation", "PolicyPicture", "StopAtReward"]
@@ -85,7 +83,7 @@ class PeriodicEvaluation(Callback):
     ) -> None:
         super().__init__(every, every_episodes=every_episodes)
         self.env, self.seed, self.save_path = None if env is None else make_env(env), seed, save_path
-        self.n_episodes = checked_number("n_episodes", n_episodes, int, 1)
+        self.n_episodes = checked_episodes(n_episodes)
         self.timesteps: list[int] = []
         self.mean_returns: list[float] = []
         self.best_mean_return = -math.inf
@@ -218,22 +216,17 @@ class ExactRegret(Callback):
     def on_start(self) -> None:
         self.timesteps: list[int] = []
         self.regrets: list[float] = []
-        self._solved: tuple[TabularMDP, float, float] | None = None
-        self._optimum()
+        self._yardstick().optimum  # noqa: B018  (if there is none, fail before learning)
 
-    def _optimum(self) -> tuple[TabularMDP, float, float]:
-        mdp, gamma = TabularMDP.from_env(self._env()), self.model.gamma
-        if self._solved is None or self._solved[1] != gamma or not same(self._solved[0], mdp):
-            self._solved = mdp, gamma, solve(mdp, gamma).start_value
-        return self._solved
+    def _yardstick(self) -> Yardstick:
+        return Yardstick.of(self._env(), self.model.gamma)
 
     def on_due(self) -> None:
-        mdp, gamma, optimum = self._optimum()
-        value = float(start_values(mdp, greedy_policy_of(self.model, *indexers(self._env())), gamma))
+        yardstick, policy = self._yardstick(), greedy_policy_of(self.model, *indexers(self._env()))
         self.timesteps.append(self.model.num_timesteps)
-        self.regrets.append(max(optimum - value, 0.0))
+        self.regrets.append(float(yardstick.regret(policy)))
         self.model.logger.record("eval/regret", self.regrets[-1])
-        self.model.logger.record("eval/exact_value", value)
+        self.model.logger.record("eval/exact_value", float(yardstick.value(policy)))
         self.model.logger.dump(self.model.num_timesteps)
 
 

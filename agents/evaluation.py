@@ -19,6 +19,7 @@ from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.copying import NotCopyableError, copy_env, single_env
 from gym_tdmc.dynamics.base import NotCompilableError
 from gym_tdmc.dynamics.world import World
+from gym_tdmc.limits import check_size
 from gym_tdmc.randomness import GlobalStreams, may_draw_globally
 from gym_tdmc.stack import Env, mask_method, time_limit
 from gym_tdmc.vectors import Arrival, Copies, is_vector, local_copies, normalizers
@@ -33,6 +34,7 @@ from tdmc_agents.core.rule import Episode, Rule
 from tdmc_agents.schedules import Rate
 
 STEP_CAP = 10_000
+BYTES_AN_EPISODE = 32
 
 
 class Evaluation(Episodes):
@@ -78,6 +80,12 @@ class Follower(Rule):
         return 0.0
 
 
+def checked_episodes(n_episodes: Any) -> int:
+    n_episodes = checked_number("n_episodes", n_episodes, int, 1)
+    check_size(n_episodes * BYTES_AN_EPISODE, f"An evaluation of {n_episodes:,} episodes")
+    return n_episodes
+
+
 def training_env(model: Any) -> Any:
     """The environment that one of our agents or an SB3 model learns in, with all its wrappers."""
     env = getattr(model, "plain_env", None) or model.env
@@ -89,9 +97,6 @@ def training_env(model: Any) -> Any:
 def env_of(model: Any) -> Env:
     """One Gymnasium environment that behaves as the one that a model learns in, or as each of its copies."""
     return single_env(training_env(model))
-
-
-copy_of = copy_env
 
 
 def copy_to_evaluate(env: Any) -> Any:
@@ -150,9 +155,6 @@ class Actor:
         masks = {} if mask is None else {"action_masks": mask}
         action = model.predict(arrival.obs, deterministic=self.deterministic, **masks)[0]
         return action.item() if isinstance(action, np.ndarray) and action.ndim == 0 else action
-
-
-actor = Actor
 
 
 def _play_one(env: Env, act: Any, n_episodes: int, seed: int | None, cap: int, watch: Any) -> Evaluation:
@@ -241,7 +243,7 @@ def evaluate(
 
     An episode is cut off after `max_episode_steps`: by default 10,000, or the environment's time limit if it has one.
     """
-    n_episodes = checked_number("n_episodes", n_episodes, int, 1)
+    n_episodes = checked_episodes(n_episodes)
     if not hasattr(model, "predict"):
         raise TypeError(
             f"evaluate needs an agent or an SB3 model, and not a {type(model).__name__}. For a table of action "

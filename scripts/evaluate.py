@@ -15,7 +15,7 @@ from gym_tdmc.recipes import from_recipe
 from gym_tdmc.stack import Env, layers
 from gym_tdmc.wrappers import Discretize
 from tdmc_agents import Agent, PredictionAgent, algorithm
-from tdmc_agents.evaluation import actor
+from tdmc_agents.evaluation import Actor
 from tdmc_scripts.gif import check_drawable, record_gif
 from tdmc_scripts.new_file import NewFile
 from tdmc_scripts.options import Count, check_episodes, command, env_args_option
@@ -145,7 +145,7 @@ def main(
         report(agent, env, episodes, seed, greedy, max_steps)
     if gif is not None:
         with make(render_mode="rgb_array") as env:
-            click.echo(record_gif(env, actor(agent, greedy, seed), gif, gif_episodes, seed, max_steps))
+            click.echo(record_gif(env, Actor(agent, greedy, seed), gif, gif_episodes, seed, max_steps))
 
 
 if __name__ == "__main__":

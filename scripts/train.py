@@ -14,7 +14,6 @@ from typing import Any
 import click
 import gymnasium as gym
 
-from gym_tdmc.arguments import checked_arguments, parameter_types
 from gym_tdmc.making import GRID_ARGUMENTS, is_csv
 from tdmc_agents import ALGORITHMS, algorithm
 from tdmc_agents.presets import PRESET_NAMES, Preset, find_preset, required_preset
@@ -89,11 +88,8 @@ def _make_agent(record: Record) -> Any:
     if record.env_args.keys() & GRID_ARGUMENTS:
         shape = env.observation_space.nvec.tolist()  # type: ignore[attr-defined]
         click.echo(f"Discretized the observations into {' x '.join(map(str, shape))} = {math.prod(shape):,} cells")
-    cls, settings = algorithm(record.algo), record.settings
-    if record.algo == "dqn":  # SB3 checks no types
-        settings = checked_arguments(settings, parameter_types(cls))
     try:
-        return cls(env, **settings)
+        return algorithm(record.algo)(env, **record.settings)
     except AssertionError as error:  # how SB3 refuses a space or a setting
         raise ValueError(f"{record.algo} cannot run on {record.env} with these settings: {error}") from error
 

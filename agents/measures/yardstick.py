@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gym_tdmc.copying import single_env
 from gym_tdmc.mdp import TabularMDP
 from gym_tdmc.stack import Env, time_limit
 from tdmc_agents.planning import solve, start_values
@@ -51,8 +52,8 @@ class Yardstick:
     @classmethod
     def of(cls, env: Env, gamma: float) -> Yardstick:
         """With a discount, the time limit is no part of the task. At gamma 1 only the steps within it count."""
-        limit = time_limit(env)
-        return cls(TabularMDP.from_env(env), gamma, limit if gamma == 1 and limit < math.inf else None)
+        mdp, limit = TabularMDP.from_env(env), time_limit(single_env(env))
+        return cls(mdp, gamma, limit if gamma == 1 and limit < math.inf else None)
 
     @classmethod
     def of_episode(cls, env: Env) -> Yardstick:

@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from stable_baselines3.common.logger import Logger
 
+from gym_tdmc.arguments import checked_arguments, parameter_types
 from gym_tdmc.copying import faithful
 from gym_tdmc.interface import explaining_old_steps
 from gym_tdmc.making import make_env
@@ -104,6 +105,7 @@ class DQN(sb3.DQN):
 
     def __init__(self, env: Any = None, policy: Any = "MlpPolicy", **settings: Any) -> None:
         self.check_keywords(settings)
+        settings = checked_arguments(settings, parameter_types(sb3.DQN))  # SB3 checks no types
         self.settings = {k: v for k, v in settings.items() if k not in ("tensorboard_log", "_init_setup_model")}
         self.episodes, self._isolation = Episodes(), Isolation()
         env = None if env is None else make_env(env)
