@@ -44,7 +44,7 @@ class Steps(Struct):
 
     def pop_oldest(self, gamma: float, future: float) -> tuple[int, int, float]:
         """Remove the oldest step. Gives its state and action, and its return if `future` follows the newest step."""
-        state, action, total = self.states[0], self.actions[0], future
+        state, action, total = int(self.states[0]), int(self.actions[0]), future
         for step in range(self.count - 1, -1, -1):
             total = self.rewards[step] + gamma * total
         self.count -= 1

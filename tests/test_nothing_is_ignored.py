@@ -12,6 +12,7 @@ from tdmc_agents import (
     QLearning,
     SuccessorRepresentation,
     ValueIteration,
+    Variable,
     override,
     solve,
 )
@@ -162,3 +163,17 @@ def test_a_table_given_to_an_agent_with_two_is_kept(algo, edit, in_a_callback):
 def test_a_table_that_would_not_last_is_refused(algo):
     with pytest.raises(AttributeError, match="would not last"):
         algo(LAKE).q_table = np.ones((16, 4))
+
+
+def test_a_rules_own_overflow_does_not_run_a_step_twice():
+    class Doubles(QLearning):
+        calls = Variable(0)
+
+        def notice(self, state, action):
+            self.calls += 1
+            self.q_table[state, action] = 2 ** (62 + self.calls)
+
+    agent = Doubles(LAKE, backend="stepped")
+    with pytest.raises(OverflowError):
+        agent.learn(5)
+    assert agent.calls == 1

@@ -66,7 +66,7 @@ class Learner(Struct):
     def apply(self, reward: float, next_state: int, terminated: bool, truncated: bool) -> float:
         agent, episode = self.agent, self.agent.episode
         td_error = agent.update(episode.state, episode.action, reward, next_state, terminated)
-        agent.total_error += abs(td_error)
+        agent.total_error += abs(float(td_error))
         if rarely(terminated | truncated):
             agent.end_episode(next_state, terminated)
         return td_error

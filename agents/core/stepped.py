@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import typing
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
@@ -26,15 +27,17 @@ class Interpreted:
 
     def __init__(self, target: Struct, method: str) -> None:
         self.method = getattr(target, method)
+        self.kinds = [kind for name, kind in typing.get_type_hints(self.method).items() if name != "return"]
 
     def choose(self) -> None:
         pass
 
     def call(self, args: tuple[Any, ...]) -> Any:
-        return self.method(*args)
+        """The arguments become Python's own types, as they do on their way into compiled code."""
+        return self.method(*[kind(value) for kind, value in zip(self.kinds, args, strict=True)])
 
     def __call__(self, *args: Any) -> Any:
-        return self.method(*args)
+        return self.call(args)
 
 
 def caller(agent: Agent, target: Struct, method: str) -> Native | Interpreted:
@@ -147,7 +150,9 @@ class SteppedDriver:
                 event = STEPPED, self.state(obs), _number(reward), terminated, truncated
             try:
                 action = relay(event)
-            except (OverflowError, StaleKernelError):
+            except (OverflowError, StaleKernelError) as error:
+                if isinstance(error, OverflowError) and 0 <= event[1] < self.n_states:
+                    raise  # from the rule, and not from an observation that is too large for a word
                 action, relay = self.tell(STEPPED, obs, reward, terminated, truncated), self.relay.call
             if action < 0:
                 if action < -1:

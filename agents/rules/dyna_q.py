@@ -39,7 +39,8 @@ class DynaQ(WithModel, name="dyna-q"):
             reward, next_state, terminated = 0.0, state, False
             if model.first_out[state, action] >= 0:
                 entry = model.sample(state, action, self.rng.random())
-                reward, next_state, terminated = model.rewards[entry], model.next_states[entry], model.terminated[entry]
+                reward, next_state = float(model.rewards[entry]), int(model.next_states[entry])
+                terminated = bool(model.terminated[entry])
             if self.bonus:
                 reward += self.bonus * math.sqrt(self.age - self.last_taken[state, action])
             QLearning.update(self, state, action, reward, next_state, terminated)  # type: ignore[arg-type]

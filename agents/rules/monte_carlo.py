@@ -33,7 +33,7 @@ class MonteCarlo(WholeEpisodes, ControlAgent, name="monte-carlo"):
             steps.find_first_visits(self.seen)
         total = 0.0 if terminated else self.expected_value(last_state)
         for step in range(steps.count - 1, -1, -1):
-            state, action = steps.states[step], steps.actions[step]
+            state, action = int(steps.states[step]), int(steps.actions[step])
             total = steps.rewards[step] + self.gamma * total
             if self.first_visit and not steps.is_first[step]:
                 continue

@@ -30,7 +30,7 @@ class MonteCarloPrediction(WholeEpisodes, PredictionAgent, name="monte-carlo-pre
             steps.find_first_visits(self.seen)
         total = self.future(last_state, terminated)
         for step in range(steps.count - 1, -1, -1):
-            state = steps.states[step]
+            state = int(steps.states[step])
             total = steps.rewards[step] + self.gamma * total
             if self.first_visit and not steps.is_first[step]:
                 continue

@@ -34,7 +34,7 @@ class OffPolicyMonteCarlo(WholeEpisodes, ControlAgent, name="off-policy-monte-ca
         steps, weight = self.steps, 1.0
         total = 0.0 if terminated else self.max_value(last_state)
         for step in range(steps.count - 1, -1, -1):
-            state, action = steps.states[step], steps.actions[step]
+            state, action = int(steps.states[step]), int(steps.actions[step])
             total = steps.rewards[step] + self.gamma * total
             self.total_weights[state, action] += weight
             alpha = max(weight / self.total_weights[state, action], self.step_size(state, action))

@@ -47,7 +47,7 @@ class PrioritizedSweeping(WithModel, name="prioritized-sweeping"):
             self.back_up(state, action, self.model_error(state, action))
             entry = model.first_in[state] if self.best_value(self.plans(), state) != before else -1
             while entry >= 0:
-                self.consider(model.states[entry], model.actions[entry])
+                self.consider(int(model.states[entry]), int(model.actions[entry]))
                 entry = model.next_in[entry]
 
     def plans(self) -> Any:
@@ -77,4 +77,4 @@ class PrioritizedSweeping(WithModel, name="prioritized-sweeping"):
     def revise(self, change: Any) -> None:
         self.model.revise(change)
         for entry in self.model.tried[: self.model.n_tried]:
-            self.consider(self.model.states[entry], self.model.actions[entry])
+            self.consider(int(self.model.states[entry]), int(self.model.actions[entry]))

@@ -46,7 +46,8 @@ class TDPrediction(PredictionAgent, name="td-prediction"):
             traces = self.traces
             traces.mark(state, 0, False)
             for i in range(traces.count):
-                self.v_table[traces.states[i]] += self.state_step_size(traces.states[i]) * td_error * traces.values[i]
+                traced = int(traces.states[i])
+                self.v_table[traced] += self.state_step_size(traced) * td_error * traces.values[i]
             traces.decay(self.gamma * self.lam)
         else:
             self.v_table[state] += self.state_step_size(state) * td_error

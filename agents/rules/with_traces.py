@@ -31,7 +31,7 @@ class WithTraces(ControlAgent):
         traces = self.traces
         traces.mark(state, action, self.replacing)
         for i in range(traces.count):
-            s, a = traces.states[i], traces.actions[i]
+            s, a = int(traces.states[i]), int(traces.actions[i])
             self.adjust(s, a, self.step_size(s, a) * td_error * traces.values[i])
         traces.decay(self.gamma * self.lam)
 

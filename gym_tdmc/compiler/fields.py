@@ -82,7 +82,7 @@ class Variable(Field, Generic[N]):
         if self.kind is float:
             struct._floats[self.word] = value
         else:
-            struct._words[self.word] = bool(value) if self.kind is bool else value
+            struct._words[self.word] = bool(value) if self.kind is bool or isinstance(value, np.bool_) else value
 
 
 class Size(Variable[int]):
