@@ -58,7 +58,7 @@ def test_curves_of_many_seeds_say_what_the_band_means():
     runs = train_many(QLearning, RANDOM, 20, 500, track="regret", points=5, n_jobs=1)
     figure = plot_learning_curves({"_a $1 $2": runs}, "regret")
     assert figure.axes[0].lines[0].get_ydata() == pytest.approx(runs.curves("regret").values.mean(axis=0))
-    assert {r"_a \$1 \$2", "Steps", "Line: mean of 20 seeds. Band: its 95% bootstrap interval."} <= words(figure)
+    assert {r"_a \$1 \$2", "Steps", "Line: mean of 20 seeds. Band: its 95% interval."} <= words(figure)
     with pytest.raises(ValueError, match="measured by steps"):
         plot_learning_curves([runs, train_many(QLearning, RANDOM, 2, total_episodes=5, n_jobs=1)][::-1])
 
