@@ -82,7 +82,7 @@ class Follower(Rule):
 
 def checked_episodes(n_episodes: Any) -> int:
     n_episodes = checked_number("n_episodes", n_episodes, int, 1)
-    check_size(n_episodes * BYTES_AN_EPISODE, f"An evaluation of {n_episodes:,} episodes")
+    check_size(n_episodes * BYTES_AN_EPISODE, f"An evaluation of {n_episodes:,} episodes", "Ask for fewer")
     return n_episodes
 
 

@@ -9,11 +9,10 @@ def max_bytes() -> float:
     return float(os.environ.get("TDMC_MAX_GIB", DEFAULT_MAX_GIB)) * 2**30
 
 
-def check_size(n_bytes: float, what: str) -> None:
+def check_size(n_bytes: float, what: str, advice: str = "Use fewer states or actions") -> None:
     """Refuse `what` before it is allocated, if it is over the limit that `TDMC_MAX_GIB` sets."""
-    limit = max_bytes() / 2**30
-    if n_bytes > limit * 2**30:
+    if n_bytes > max_bytes():
         raise MemoryError(
-            f"{what} would take {n_bytes / 2**30:,.1f} GiB, and the limit is {limit:g} GiB. Use fewer states or "
-            "actions or, if this machine has the memory, raise the limit with the environment variable TDMC_MAX_GIB."
+            f"{what} would take {n_bytes / 2**30:,.1f} GiB, and the limit is {max_bytes() / 2**30:g} GiB. {advice} or, "
+            "if this machine has the memory, raise the limit with the environment variable TDMC_MAX_GIB."
         )

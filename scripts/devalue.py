@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from gym_tdmc.limits import check_size
 from gym_tdmc.making import GRID_ARGUMENTS
 from gym_tdmc.text import aligned
 from tdmc_agents.core.encoding import encode
@@ -14,7 +15,6 @@ from tdmc_agents.core.parsing import parse
 from tdmc_agents.lab import maze, outcome, overtraining, revaluation, two_step
 from tdmc_agents.lab.outcome_task import RANDOM_MDP, Task
 from tdmc_agents.lab.paradigm import Report
-from tdmc_agents.many.room import check_room
 from tdmc_agents.many.tables import write_csv
 from tdmc_agents.presets import Preset, find_preset
 from tdmc_scripts.options import (
@@ -141,7 +141,7 @@ def main(
     if seeds and "mdps" in given:
         raise click.UsageError("--mdps runs one subject on each MDP, so it does not go with --seeds")
     seeds = seeds or given.get("mdps") or (30 if "env" in given else 200)
-    check_room(seeds * BYTES_A_SUBJECT, f"The results of {seeds:,} subjects", "Ask for fewer")
+    check_size(seeds * BYTES_A_SUBJECT, f"The results of {seeds:,} subjects", "Ask for fewer")
     click.echo(f"Running the {paradigm} paradigm. An agent is compiled the first time that it is used.", err=True)
     if paradigm == "outcome":
         change = {"outcomes": [parse(text) for text in given.get("outcomes", ())], "worth": given.get("worth")}

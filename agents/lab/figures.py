@@ -145,17 +145,19 @@ def _policy_pairs(axes: Any, results: Results, task: Task, agents: Sequence[str]
     panels = []
     for agent in agents:
         for phase, mdp in models.items():
-            [(commonest, _)] = Counter(map(tuple, results.get(agent, phase, "policies").tolist())).most_common(1)
-            panels.append((agent, phase, mdp, np.array(commonest), policy_values(mdp, commonest, task.gamma)))
+            policies = list(map(tuple, results.get(agent, phase, "policies").tolist()))
+            [(commonest, _)] = Counter(policies).most_common(1)
+            tied = results.get(agent, phase, "best actions")[policies.index(commonest)] & mdp.available
+            panels.append((agent, phase, mdp, np.array(commonest), tied, policy_values(mdp, commonest, task.gamma)))
     shown = np.ma.masked_invalid([panel[-1] for panel in panels])
     limits = shown.min(), shown.max()
-    for index, (ax, (agent, phase, mdp, policy, values)) in enumerate(zip(axes, panels, strict=False)):
+    for index, (ax, (agent, phase, mdp, policy, tied, values)) in enumerate(zip(axes, panels, strict=False)):
         changed = np.flatnonzero(policy != panels[index - index % 2][3])
         if mdp.grid is not None:
-            scale = draw_grid(ax, mdp, policy, values, limits=limits)
+            scale = draw_grid(ax, mdp, tied, values, limits=limits)
             ax.set(xticks=[], yticks=[], xlabel="", ylabel="")
         else:
-            scale = draw_mdp(ax, mdp, policy, values, limits=limits, highlight=changed, legend=False)
+            scale = draw_mdp(ax, mdp, tied, values, limits=limits, highlight=changed, legend=False)
         verdict = (
             f"after: {len(changed)} choice{'s' * (len(changed) != 1)} changed" if len(changed) else "after: no change"
         )
@@ -169,7 +171,7 @@ def _policy_pairs(axes: Any, results: Results, task: Task, agents: Sequence[str]
 
 def _policy_key(task: Task) -> str:
     if task.mdp is None or task.mdp.grid is not None:
-        return "Arrows: the commonest greedy policy."
+        return "Arrows: the commonest greedy policy. Short arrows tie, and there are none where all do."
     return (
         "Arrows: where the commonest greedy policy leads, in a colour for each action. "
         "Thick rim: start. Double rim: end. Red ring: the choice has changed."

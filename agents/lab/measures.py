@@ -25,6 +25,12 @@ def greedy_policy(cohort: Cohort) -> NDArray[Any]:
     return policy.astype(np.min_scalar_type(policy.max()))
 
 
+def best_actions(cohort: Cohort) -> NDArray[np.bool_]:
+    """For each seed, state and action, whether its value ties with that of the greedy one."""
+    table = cohort.table("q_table")
+    return table == np.take_along_axis(table, cohort.greedy_policy[..., None], axis=-1)
+
+
 def takes_policies(measure: Any) -> bool:
     """Whether a measure can score `policies` of shape (seeds, times, states), so that tracking it is one call."""
     return "policies" in inspect.signature(measure).parameters

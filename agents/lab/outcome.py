@@ -10,7 +10,7 @@ import numpy as np
 
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.exploration import EpsilonGreedy
-from tdmc_agents.lab.measures import greedy_policy
+from tdmc_agents.lab.measures import best_actions, greedy_policy
 from tdmc_agents.lab.outcome_task import RANDOM_MDP, Task
 from tdmc_agents.lab.paradigm import Cast, Report, figure
 from tdmc_agents.lab.phases import CONTROL, DEVALUED, Phase
@@ -95,6 +95,7 @@ def run_task(
     **lengths: Any,
 ) -> Results:
     phases, measures = protocol(task, **lengths), {**task.measures(), "policies": greedy_policy}
+    measures |= {"best actions": best_actions} if task.drawable else {}
     # The control group has nothing to recover from, so it stops after the probe.
     groups = {DEVALUED: phases, CONTROL: phases[:2]}
     results = Results(medians={"steps to recover"})
@@ -174,7 +175,7 @@ def run(tasks: Sequence[Task], agents: Mapping[str, Subjects], seeds: int, **opt
         legend += (
             "\nThe best policy from before is still the best, so this devaluation cannot tell habit from planning."
         )
-    drawable = len(tasks) == 1 and task.mdp is not None and (task.mdp.grid is not None or task.mdp.n_states <= 20)
+    drawable = len(tasks) == 1 and task.drawable
     figures = {"devaluation": figure("plot_devaluation", results, task, place, drawable)}
     return Report(
         results, table, legend, figures | ({"policies": figure("plot_policies", results, task)} if drawable else {})

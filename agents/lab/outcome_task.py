@@ -100,6 +100,11 @@ class Task:
         return self.name == RANDOM_MDP and not getattr(self.env.unwrapped.spec, "kwargs", None)
 
     @property
+    def drawable(self) -> bool:
+        """Whether a policy in it makes a picture that can be read."""
+        return self.mdp is not None and (self.mdp.grid is not None or self.mdp.n_states <= 20)
+
+    @property
     def devaluation(self) -> Devaluation:
         indexer = Indexer(self.env.observation_space)
         return Devaluation([indexer.element(state) for state in self.states], self.worth)

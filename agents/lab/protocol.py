@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gym_tdmc.limits import check_size
 from gym_tdmc.stack import Env
 from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.declaration import algorithm
@@ -20,7 +21,6 @@ from tdmc_agents.lab.results import Results
 from tdmc_agents.lab.trials import CHOICE, Experimenter, Notebook
 from tdmc_agents.many.cohort import Cohort, Design, Measure, checkpoints
 from tdmc_agents.many.parallel import checked_seeds, over_seeds
-from tdmc_agents.many.room import check_room
 from tdmc_agents.many.stack import stacks
 from tdmc_agents.measures import Scale, named_measures, scale_of
 
@@ -138,7 +138,7 @@ def run_protocol(
     _check(designs, phases, [env for course in envs.values() for env in course], trials)
     if trials:
         least = sum(phase.episodes or phase.steps or 0 for phase in phases) * len(listed) * len(agents) * len(envs)
-        check_room(least * CHOICE.itemsize, "The table of trials", "Ask for fewer subjects")
+        check_size(least * CHOICE.itemsize, "The table of trials", "Ask for fewer subjects")
     steps = sum(phase.budget.expected_steps for phase in phases)
     results = Results()
     for label, each in agents.items():

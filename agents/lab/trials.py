@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.compiler.fields import Size, Table, Variable
+from gym_tdmc.limits import check_size
 from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.core.learner import Learner
 from tdmc_agents.core.rule import Rule
-from tdmc_agents.many.room import check_room
 
 CHOICE = np.dtype(
     [
@@ -37,7 +37,7 @@ class Notebook:
         written = np.arange(choices.shape[1]) < counts[:, None]
         self.pieces.append((np.nonzero(written)[0], choices[written]))
         self.n_bytes += self.pieces[-1][1].nbytes
-        check_room(self.n_bytes, "The table of trials", "Ask for fewer subjects")
+        check_size(self.n_bytes, "The table of trials", "Ask for fewer subjects")
 
     def sorted(self) -> tuple[NDArray[np.int64], NDArray[Any]]:
         rows, choices = (np.concatenate(column) for column in zip(*self.pieces, strict=True))

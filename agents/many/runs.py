@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gym_tdmc.compiler.batch import bytes_per_copy
+from gym_tdmc.limits import check_size
 from tdmc_agents.core.agent import Agent
 from tdmc_agents.core.budget import Budget, StepCapWarning
 from tdmc_agents.core.logger import run_folder
@@ -22,7 +23,6 @@ from tdmc_agents.core.settings import one_of
 from tdmc_agents.many.aggregate import write_aggregate
 from tdmc_agents.many.cohort import Cohort, Design, Measure, checkpoints
 from tdmc_agents.many.parallel import checked_seeds, design_of, over_seeds, progress_over
-from tdmc_agents.many.room import check_room
 from tdmc_agents.many.statistics import STATISTICS, Estimate
 from tdmc_agents.measures import MEASURES, Scale, Score, named_measures, scale_of
 from tdmc_agents.measures.scale import NEAR_OPTIMUM
@@ -272,10 +272,10 @@ def train_many(
     design, example = design_of(algo, env, settings, env_kwargs)
     if keeps and issubclass(design.algo, Agent):
         each = bytes_per_copy(design.make_agent(0, example), in_use=True)
-        check_room(each * len(listed), f"Keeping {len(listed):,} agents", 'Give keep="summary"')
+        check_size(each * len(listed), f"Keeping {len(listed):,} agents", 'Give keep="summary"')
     tracked, finals = named_measures(track), named_measures(final)
     n_numbers = len(listed) * len(edges) * (3 + len(tracked))
-    check_room(8 * n_numbers, f"The curves of {len(listed):,} seeds", "Ask for fewer runs")
+    check_size(8 * n_numbers, f"The curves of {len(listed):,} seeds", "Ask for fewer runs")
     folder = (
         None if tensorboard_log is None else run_folder(os.fspath(tensorboard_log), tb_log_name or design.algo.__name__)
     )

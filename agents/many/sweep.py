@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.limits import check_size
 from gym_tdmc.making import make_env
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.declaration import algorithm
@@ -20,7 +21,6 @@ from tdmc_agents.core.logger import Logger, run_folder, write_hyperparameters
 from tdmc_agents.many.criterion import Criterion, Trial
 from tdmc_agents.many.grid import checked_axes, grid_points, label
 from tdmc_agents.many.parallel import check_unlogged, checked_seeds, default_settings
-from tdmc_agents.many.room import check_room
 from tdmc_agents.many.search import Point, Search
 from tdmc_agents.many.statistics import Estimate
 from tdmc_agents.many.store import Store
@@ -227,7 +227,7 @@ def sweep(
     axes = agent_axes | {ENV + name: values for name, values in env_axes.items()}
     varied = grid_points(axes, sample, sample_seed)
     n_runs = len(varied) * len(listed) + n_fresh
-    check_room(n_runs * BYTES_A_RESULT, f"The results of {n_runs:,} runs", "Ask for fewer seeds, or sample the grid")
+    check_size(n_runs * BYTES_A_RESULT, f"The results of {n_runs:,} runs", "Ask for fewer seeds, or sample the grid")
     fresh = checked_seeds(range(max(listed) + 1, max(listed) + 1 + n_fresh)) if n_fresh else []
     points = [
         Point(settings | {name: v[name] for name in agent_axes}, env_args | {name: v[ENV + name] for name in env_axes})

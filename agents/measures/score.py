@@ -8,17 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.compiler.fields import checked_number
 from gym_tdmc.stack import Env
-from tdmc_agents.evaluation import STEP_CAP, Evaluation, evaluate, follow
+from tdmc_agents.evaluation import STEP_CAP, Evaluation, checked_episodes, evaluate, follow
 from tdmc_agents.many.cohort import Cohort
-from tdmc_agents.many.room import check_room
 from tdmc_agents.many.solo import Solo
 from tdmc_agents.measures.scale import Scale
 from tdmc_agents.measures.yardstick import Yardstick, model_if_any
 
 CUT_OFF = f"greedy episodes that had not ended after {STEP_CAP:,} steps"
-BYTES_AN_EPISODE = 32
 
 
 @dataclass(frozen=True)
@@ -32,8 +29,7 @@ class Score:
     n_episodes: int = 100
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "n_episodes", checked_number("n_episodes", self.n_episodes, int, 1))
-        check_room(self.n_episodes * BYTES_AN_EPISODE, f"A score of {self.n_episodes:,} episodes", "Ask for fewer")
+        object.__setattr__(self, "n_episodes", checked_episodes(self.n_episodes))
 
     def scale_in(self, env: Env, gamma: float) -> Scale:
         return Scale.of_rewards(env, to_the_end=True)

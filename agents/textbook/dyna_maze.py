@@ -42,6 +42,8 @@ def run(train: Trainer) -> tuple[Figure, list[Finding]]:
     left.set_yticks([10, 30, 100, 300, 1000], ["10", "30", "100", "300", "1,000"])
     left.set_title(band_meaning(len(lengths.values)), fontsize=9)
     left.legend()
-    figure.colorbar(draw_grid(right, mdp, best.policy, best.values), ax=right, label="Optimal value", shrink=0.7)
-    right.set_title("The maze, and an optimal policy", fontsize=9)
+    figure.colorbar(
+        draw_grid(right, mdp, best.optimal_actions, best.values), ax=right, label="Optimal value", shrink=0.7
+    )
+    right.set_title("The maze, and its optimal actions", fontsize=9)
     return figure, [*findings, Finding("Steps of the shortest route", shortest, 14, "published", ".0f")]
