@@ -2,21 +2,22 @@
 
 import gym_tdmc  # noqa: F401  (registers the environments)
 from gym_tdmc.compiler.fields import Table, Variable
-from tdmc_agents.core.agent import Agent
-from tdmc_agents.core.control import ControlAgent
-from tdmc_agents.core.declaration import ALGORITHMS, algorithm
-from tdmc_agents.core.prediction import PredictionAgent
+from tdmc_agents.bases.agent import Agent
+from tdmc_agents.bases.control import ControlAgent
+from tdmc_agents.bases.prediction import PredictionAgent
+from tdmc_agents.core.algorithms import ALGORITHMS, algorithm
+from tdmc_agents.core.exploration import UCB, EpsilonGreedy, Softmax
 from tdmc_agents.core.reserved import override
+from tdmc_agents.core.schedules import Exponential, Linear, VisitCount
 from tdmc_agents.core.settings import Setting
-from tdmc_agents.evaluation import evaluate
-from tdmc_agents.exploration import UCB, EpsilonGreedy, Softmax
-from tdmc_agents.many.comparison import compare
-from tdmc_agents.many.runs import Runs, train_many
-from tdmc_agents.many.statistics import estimate, probability_of_improvement
-from tdmc_agents.many.sweep import sweep
+from tdmc_agents.many.compare import compare
+from tdmc_agents.many.train_many import train_many
 from tdmc_agents.measures import Score
+from tdmc_agents.measures.evaluation import evaluate
+from tdmc_agents.measures.statistics import estimate, probability_of_improvement
 from tdmc_agents.planning import policy_values, solve
 from tdmc_agents.presets import from_preset
+from tdmc_agents.results.runs import Runs
 from tdmc_agents.rules.actor_critic import ActorCritic
 from tdmc_agents.rules.double_q_learning import DoubleQLearning
 from tdmc_agents.rules.dyna_q import DynaQ
@@ -36,7 +37,7 @@ from tdmc_agents.rules.sarsa_lambda import SARSALambda
 from tdmc_agents.rules.successor_representation import SuccessorRepresentation
 from tdmc_agents.rules.td_prediction import TDPrediction
 from tdmc_agents.rules.value_iteration import ValueIteration
-from tdmc_agents.schedules import Exponential, Linear, VisitCount
+from tdmc_agents.sweeps.sweep import sweep
 
 __all__ = [
     "ALGORITHMS",

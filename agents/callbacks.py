@@ -12,19 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.any_env.randomness import may_draw_globally
+from gym_tdmc.any_env.vectors import local_copies, normalizers
+from gym_tdmc.checks import checked_number
 from gym_tdmc.making import make_env
-from gym_tdmc.randomness import may_draw_globally
-from gym_tdmc.vectors import local_copies, normalizers
-from tdmc_agents.core.agent import Agent
-from tdmc_agents.core.attachment import indexers
+from tdmc_agents.bases.agent import Agent
+from tdmc_agents.bases.attachment import indexers
+from tdmc_agents.bases.prediction import greedy_policy_of
 from tdmc_agents.core.callback import Callback
-from tdmc_agents.core.files import unused
-from tdmc_agents.core.logger import record_picture
-from tdmc_agents.core.prediction import greedy_policy_of
-from tdmc_agents.evaluation import Evaluation, checked_episodes, copy_to_evaluate, evaluate, training_env
+from tdmc_agents.logs.logger import record_picture
 from tdmc_agents.measures import Yardstick
+from tdmc_agents.measures.evaluation import Evaluation, checked_episodes, copy_to_evaluate, evaluate, training_env
 from tdmc_agents.storage.agent_file import with_suffix
+from tdmc_agents.storage.archives import unused
 
 __all__ = ["Callback", "Checkpoints", "ExactRegret", "PeriodicEvaluation", "PolicyPicture", "StopAtReward"]
 

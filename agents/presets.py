@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
+from gym_tdmc.checks import one_of
 from gym_tdmc.making import GRID_ARGUMENTS, make_env
-from tdmc_agents.core.control import EPSILON_KEYWORDS
-from tdmc_agents.core.declaration import algorithm
-from tdmc_agents.core.parsing import parse
-from tdmc_agents.core.settings import one_of
+from tdmc_agents.bases.control import EPSILON_KEYWORDS
+from tdmc_agents.core.algorithms import algorithm
+from tdmc_agents.storage.parsing import parse
 
 PRESET_NAMES = ("tuned", "classic")
 RIVALS = ((("exploration",), EPSILON_KEYWORDS), (("edges",), ("bins", "low", "high")))

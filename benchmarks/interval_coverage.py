@@ -2,7 +2,7 @@
 
 python benchmarks/interval_coverage.py [--jobs N]
 
-None of these populations was used to fit the constants in tdmc_agents.many.statistics.
+None of these populations was used to fit the constants in tdmc_agents.measures.statistics.
 """
 
 from collections.abc import Callable
@@ -17,8 +17,8 @@ from gym_tdmc.text import aligned
 from tdmc_agents import probability_of_improvement, train_many
 from tdmc_agents.lab import outcome, two_step
 from tdmc_agents.lab.outcome_task import RANDOM_MDP, Task
-from tdmc_agents.many.statistics import Estimate
 from tdmc_agents.measures import Scale
+from tdmc_agents.measures.statistics import Estimate
 from tdmc_agents.presets import required_preset
 
 SEEDS = range(30_000, 31_000)
@@ -61,7 +61,7 @@ def laboratory(jobs: int) -> Populations:
     for agent in results.agents:
         for key in ((agent, phase, name) for phase in ("train", "probe", "retrain") for name in ("regret", "reach")):
             found[", ".join(key)] = results.get(*key), results.scale(*key)
-    results = two_step.run(two_step.CAST.choose(["hybrid"]), len(SEEDS), n_jobs=jobs).results
+    results = two_step.run(two_step.LINEUP.choose(["hybrid"]), len(SEEDS), n_jobs=jobs).results
     for name in ("reward effect", "reward x transition"):
         found[name] = results.get("hybrid", "task", name), Scale()
     return found

@@ -16,6 +16,7 @@ from timing import Row, best, duration, once, one_core, python, rate
 
 from tdmc_agents import ALGORITHMS, ControlAgent, EpsilonGreedy, QLearning, Softmax, from_preset, train_many
 from tdmc_agents.callbacks import Callback
+from tdmc_agents.core.algorithms import default_settings
 
 TABLES = ("FrozenLake8x8-v1", "Taxi-v4", "CliffWalking-v1")
 POLE = "TDMC-CartPole-v0"
@@ -35,7 +36,9 @@ def present(module: str) -> bool:
 def learning(env: Any, steps: int, algo: Any = QLearning, settings: Any = SAME, **learn: Any) -> Any:
     """A call that makes an agent and trains it."""
     env = gym.make(env) if isinstance(env, str) else env
-    return lambda: algo(env, seed=0, **{k: v for k, v in settings.items() if k in algo.keywords}).learn(steps, **learn)
+    return lambda: algo(env, seed=0, **{k: v for k, v in settings.items() if k in default_settings(algo)}).learn(
+        steps, **learn
+    )
 
 
 def versus(path: str, ours: Any, steps: int, name: str, peer: Any, peer_steps: int, target: str) -> tuple[Row, float]:

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from gym_tdmc.arguments import checked_env_arguments
+from gym_tdmc.any_env.arguments import checked_env_arguments
+from gym_tdmc.any_env.interface import check_interface
+from gym_tdmc.any_env.layers import Env
+from gym_tdmc.any_env.vectors import is_vector
 from gym_tdmc.envs.tabular import TabularEnv
-from gym_tdmc.interface import check_interface
-from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.stack import Env
-from gym_tdmc.vectors import is_vector
+from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.wrappers import Discretize
 
 EnvSource: TypeAlias = str | os.PathLike[str] | EnvSpec | TabularMDP | Env | Callable[..., Env]

@@ -9,14 +9,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_tdmc.attributes import MODEL_FIELDS, differences, settings_of
-from gym_tdmc.copying import NotCopyableError, single_env
+from gym_tdmc.any_env.attributes import MODEL_FIELDS, differences, settings_of
+from gym_tdmc.any_env.copying import NotCopyableError, single_env
+from gym_tdmc.any_env.layers import Env, class_name, layers, replaced_method
 from gym_tdmc.dynamics.recorders import RECORDERS
 from gym_tdmc.dynamics.world import CHECKING, DYNAMICS
 from gym_tdmc.envs.tabular import TabularEnv
-from gym_tdmc.grid import GridLayout
-from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.stack import Env, class_name, layers, replaced_method
+from gym_tdmc.mdp.maps import GridLayout
+from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.wrappers import Discretize, RewardDevaluation, StartIn
 
 WRAPPERS: dict[str, Any] = {

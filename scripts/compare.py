@@ -7,17 +7,18 @@ from typing import Any
 import click
 
 from gym_tdmc.making import GRID_ARGUMENTS
-from tdmc_agents.core.encoding import encode
-from tdmc_agents.core.logger import run_folder
-from tdmc_agents.many.aggregate import write_aggregate
+from tdmc_agents.logs.logger import run_folder
 from tdmc_agents.many.cluster import on_cluster
-from tdmc_agents.many.comparison import CURVES, Comparison, compare
-from tdmc_agents.many.statistics import BRACKETS
-from tdmc_agents.many.sweep import point_label
-from tdmc_agents.many.tables import write_csv
+from tdmc_agents.many.compare import CURVES, compare
+from tdmc_agents.measures.statistics import BRACKETS
 from tdmc_agents.presets import Preset
-from tdmc_scripts import options
-from tdmc_scripts.options import Count
+from tdmc_agents.results.comparison import Comparison
+from tdmc_agents.results.csv_files import write_csv
+from tdmc_agents.results.sweep import point_label
+from tdmc_agents.results.tensorboard import write_aggregate
+from tdmc_agents.storage.encoding import encode
+from tdmc_scripts.shared import options
+from tdmc_scripts.shared.options import Count
 
 DEFAULT_ALGOS = ["q-learning", "sarsa", "monte-carlo"]
 

@@ -6,18 +6,18 @@ from typing import Any
 
 import click
 
-from gym_tdmc.limits import check_size
+from gym_tdmc.checks import check_size
 from gym_tdmc.making import GRID_ARGUMENTS
 from gym_tdmc.text import aligned
-from tdmc_agents.core.encoding import encode
-from tdmc_agents.core.logger import Logger
-from tdmc_agents.core.parsing import parse
 from tdmc_agents.lab import maze, outcome, overtraining, revaluation, two_step
 from tdmc_agents.lab.outcome_task import RANDOM_MDP, Task
 from tdmc_agents.lab.paradigm import Report
-from tdmc_agents.many.tables import write_csv
+from tdmc_agents.logs.logger import Logger
 from tdmc_agents.presets import Preset, find_preset
-from tdmc_scripts.options import (
+from tdmc_agents.results.csv_files import write_csv
+from tdmc_agents.storage.encoding import encode
+from tdmc_agents.storage.parsing import parse
+from tdmc_scripts.shared.options import (
     Count,
     algos_option,
     command,
@@ -153,7 +153,7 @@ def main(
         given |= {"env": env, "env_args": env_args, "outcome": tasks[0].outcome, "worth": tasks[0].worth}
         report = outcome.run(tasks, agents, seeds, trials=trials, n_jobs=n_jobs, **lengths)
     else:
-        agents = PARADIGMS[paradigm].CAST.choose(algos, settings)
+        agents = PARADIGMS[paradigm].LINEUP.choose(algos, settings)
         report = PARADIGMS[paradigm].run(agents, seeds, trials=trials, n_jobs=n_jobs)
     folder = new_folder(out, "devalue", paradigm)
     record = {

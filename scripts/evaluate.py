@@ -10,17 +10,17 @@ from typing import Any
 import click
 import gymnasium as gym
 
+from gym_tdmc.any_env.layers import Env, layers
 from gym_tdmc.making import make_env
 from gym_tdmc.recipes import from_recipe
-from gym_tdmc.stack import Env, layers
 from gym_tdmc.wrappers import Discretize
 from tdmc_agents import Agent, PredictionAgent, algorithm
-from tdmc_agents.evaluation import Actor
-from tdmc_scripts.gif import check_drawable, record_gif
-from tdmc_scripts.new_file import NewFile
-from tdmc_scripts.options import Count, check_episodes, command, env_args_option
-from tdmc_scripts.record import AGENT, SETTINGS, Record, require_trust, trust_option
-from tdmc_scripts.report import report
+from tdmc_agents.measures.evaluation import Actor
+from tdmc_scripts.shared.gif import check_drawable, record_gif
+from tdmc_scripts.shared.new_file import NewFile
+from tdmc_scripts.shared.options import Count, check_episodes, command, env_args_option
+from tdmc_scripts.shared.record import AGENT, SETTINGS, Record, require_trust, trust_option
+from tdmc_scripts.shared.report import report
 
 
 def load_agent(path: Path, trust: bool, env: Env | None = None, **settings: Any) -> Any:

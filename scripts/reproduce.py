@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from tdmc_agents.textbook import EXPERIMENTS, reproduce
-from tdmc_scripts.options import command, jobs_option, new_folder, out_option
+from tdmc_scripts.shared.options import command, jobs_option, new_folder, out_option
 
 KEY = """\
 [low, high] is a 95% interval over runs, and words in its place say why there is none. ~ marks a number read off a

@@ -12,18 +12,19 @@ from typing import Any
 import click
 import numpy as np
 
+from gym_tdmc.any_env.layers import time_limit
+from gym_tdmc.dynamics.models import UNKNOWN_START, read_model
 from gym_tdmc.making import make_env
-from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.models import UNKNOWN_START, read_model
-from gym_tdmc.stack import time_limit
+from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.text import aligned, csv_text, number_text
 from tdmc_agents import ValueIteration
-from tdmc_agents.core.files import replacing
+from tdmc_agents.core.algorithms import default_settings
 from tdmc_agents.planning import start_values
 from tdmc_agents.planning.solver import METHODS, Solution, solve
 from tdmc_agents.presets import Preset, find_preset
-from tdmc_scripts.new_file import NewFile
-from tdmc_scripts.options import Count, command, env_args_option
+from tdmc_agents.storage.archives import replacing
+from tdmc_scripts.shared.new_file import NewFile
+from tdmc_scripts.shared.options import Count, command, env_args_option
 
 MOST_CHANGES = 3
 """How many of a state's later changes of action the table shows."""
@@ -139,7 +140,7 @@ def main(
     mdp, start_known = read_model(env)
     if gamma is None:
         preset = find_preset(ValueIteration, env_or_csv) or Preset()
-        gamma = preset.settings.get("gamma", ValueIteration.keywords["gamma"].default)
+        gamma = preset.settings.get("gamma", default_settings(ValueIteration)["gamma"])
     solution = solve(mdp, gamma, tol=tol, method=method, horizon=horizon)
 
     span = "no horizon" if horizon is None else f"{horizon:,} steps (the table is for step 1)"

@@ -7,18 +7,19 @@ from typing import Any
 import click
 
 from gym_tdmc.text import aligned
-from tdmc_agents.core.encoding import encode
 from tdmc_agents.many.cluster import on_cluster
-from tdmc_agents.many.criterion import SWEEP_MEASURES, SWEEP_STATISTICS
-from tdmc_agents.many.grid import label
-from tdmc_agents.many.statistics import BRACKETS
-from tdmc_agents.many.sweep import Sweep, sweep
-from tdmc_agents.many.sweep_file import TABLES, read_sweep_file
-from tdmc_agents.many.tables import write_csv
 from tdmc_agents.measures.scale import NEAR_OPTIMUM
+from tdmc_agents.measures.statistics import BRACKETS
 from tdmc_agents.measures.yardstick import NEAR
-from tdmc_scripts import options
-from tdmc_scripts.options import Count
+from tdmc_agents.results.criterion import SWEEP_MEASURES, SWEEP_STATISTICS
+from tdmc_agents.results.csv_files import write_csv
+from tdmc_agents.results.sweep import Sweep
+from tdmc_agents.storage.encoding import encode
+from tdmc_agents.storage.parsing import label
+from tdmc_agents.sweeps.sweep import sweep
+from tdmc_agents.sweeps.sweep_file import TABLES, read_sweep_file
+from tdmc_scripts.shared import options
+from tdmc_scripts.shared.options import Count
 
 SHOWN = 10
 RIVALS = {"grid": "settings", "settings": "grid", "env_grid": "env_args", "env_args": "env_grid"}

@@ -18,8 +18,8 @@ from gym_tdmc.making import GRID_ARGUMENTS, is_csv
 from tdmc_agents import ALGORITHMS, algorithm
 from tdmc_agents.presets import PRESET_NAMES, Preset, find_preset, required_preset
 from tdmc_scripts.evaluate import acts_greedily, described, is_continuous, load_agent, spelled
-from tdmc_scripts.keeping import alone_in, learn_and_keep, rewind
-from tdmc_scripts.options import (
+from tdmc_scripts.shared.keeping import alone_in, learn_and_keep, rewind
+from tdmc_scripts.shared.options import (
     Count,
     check_episodes,
     command,
@@ -29,9 +29,9 @@ from tdmc_scripts.options import (
     settings_option,
     shows_progress,
 )
-from tdmc_scripts.own_code import module_of
-from tdmc_scripts.record import AGENT, CURVE, REPLAY, SETTINGS, Record, trust_option
-from tdmc_scripts.report import report
+from tdmc_scripts.shared.own_code import module_of
+from tdmc_scripts.shared.record import AGENT, CURVE, REPLAY, SETTINGS, Record, trust_option
+from tdmc_scripts.shared.report import report
 
 TABULAR_STEPS, DQN_STEPS = 2_000_000, 100_000
 RUN_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)

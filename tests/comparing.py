@@ -3,8 +3,8 @@
 import gymnasium as gym
 import numpy as np
 
+from gym_tdmc.any_env.layers import layers
 from gym_tdmc.compiler.struct import state_of
-from gym_tdmc.stack import layers
 
 ENV_STATE = ("s", "lastaction", "state", "steps_beyond_terminated", "player", "dealer")
 CARD_PICTURE = ("dealer_top_card_suit", "dealer_top_card_value_str")

@@ -11,6 +11,7 @@ import gymnasium as gym
 import pytest
 
 from tdmc_agents import ALGORITHMS
+from tdmc_agents.core.algorithms import default_settings
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,7 +46,7 @@ def test_the_links_lead_somewhere(page):
 def test_the_manual_names_everything():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     built_in = [algo for algo in ALGORITHMS.values() if algo.__module__.startswith("tdmc_agents")]
-    names = {word for algo in built_in for word in (algo.name, algo.__name__, *algo.keywords)}
+    names = {word for algo in built_in for word in (algo.name, algo.__name__, *default_settings(algo))}
     names |= {name for name in gym.registry if name.startswith("TDMC-")}
     assert sorted(name for name in names if f"`{name}" not in manual) == []
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text(encoding="utf-8")] == []

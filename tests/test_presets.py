@@ -9,9 +9,9 @@ import pytest
 
 from gym_tdmc.making import make_env
 from tdmc_agents import SARSA, EpsilonGreedy, QLearning, Softmax, VisitCount, train_many
-from tdmc_agents.many.sweep import sweep
-from tdmc_agents.many.sweep_file import read_sweep_file
 from tdmc_agents.presets import PRESET_NAMES, find_preset, from_preset, list_presets
+from tdmc_agents.sweeps.sweep import sweep
+from tdmc_agents.sweeps.sweep_file import read_sweep_file
 
 SWEEPS = Path(__file__).parents[1] / "benchmarks" / "sweeps"
 UNSEEN = range(1000, 1100)

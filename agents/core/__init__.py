@@ -1,1 +1,1 @@
-"""Everything between a rule and an environment: the drivers, the training loop, logs and files."""
+"""What a rule is: its hooks and their order, its settings, its schedules and its exploration."""

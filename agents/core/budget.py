@@ -6,7 +6,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.checks import checked_number
 from tdmc_agents.core.learner import NEVER
 
 STEPS_PER_EPISODE, LEAST_CAP = 10_000, 10_000_000

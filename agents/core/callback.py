@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, ClassVar
 
-from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.checks import checked_number
 from tdmc_agents.core.learner import NEVER
 
 

@@ -19,7 +19,7 @@ INTERFACE = (
 """What a subclass may extend in plain Python, so long as it is no helper of the rule."""
 TOOLS = ("error", "expected_value", "max_value", "best_value", "best_action", "step_size", "future", "state_step_size")
 """What only rules call. Such a name is free in a class whose own built-in code has no use for it."""
-MACHINERY = ("name", "keywords", "_fields", "_blank")
+MACHINERY = ("name", "_keywords", "_fields", "_blank")
 """What every class is given as it is made."""
 
 

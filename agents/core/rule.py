@@ -8,8 +8,8 @@ from gym_tdmc.compiler.fields import Part, Size, Table, Variable
 from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.compiler.struct import Struct
+from tdmc_agents.core.schedules import Rate
 from tdmc_agents.core.settings import FillSetting, Setting
-from tdmc_agents.schedules import Rate
 
 
 class Episode(Struct):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gym_tdmc.compiler.fields import N, Size, Variable, checked_number
+from gym_tdmc.checks import N, checked_number
+from gym_tdmc.compiler.fields import Size, Variable
 
 
 class Keyword:
@@ -80,15 +80,3 @@ class Option(Keyword):
 def option(default: Any) -> Callable[[Callable[[Any, Any], Any]], Option]:
     """Declare an `Option` by decorating its `accept` function."""
     return lambda accept: Option(default, accept)
-
-
-def suggestion(word: str, known: Collection[str]) -> str:
-    """The nearest known word as a question, or else the list of them."""
-    nearest = difflib.get_close_matches(word, known, n=1)
-    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
-
-
-def one_of(name: str, value: Any, choices: Collection[str]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} cannot be {value!r}. {suggestion(str(value), choices)}")
-    return value

@@ -15,7 +15,7 @@ from gym_tdmc import TabularMDP
 from gym_tdmc.text import plot_text
 from tdmc_agents.lab.phases import CONTROL, DEVALUED
 from tdmc_agents.lab.results import Results
-from tdmc_agents.many.statistics import Estimate
+from tdmc_agents.measures.statistics import Estimate
 from tdmc_agents.planning import policy_values
 from tdmc_agents.plots import draw_band, draw_grid, draw_mdp
 from tdmc_agents.plots.style import COLOURS, Plot, styled

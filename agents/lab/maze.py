@@ -5,15 +5,15 @@ from typing import Any
 
 from gym_tdmc import TabularMDP
 from gym_tdmc.envs.laboratory import DETOUR_MAZE, LATENT_MAZE, detour_maze, latent_maze
-from tdmc_agents.exploration import EpsilonGreedy
-from tdmc_agents.lab.paradigm import Cast, Report, figure, pass_table
+from tdmc_agents.core.exploration import EpsilonGreedy
+from tdmc_agents.core.schedules import Linear
+from tdmc_agents.lab.paradigm import Lineup, Report, figure, pass_table
 from tdmc_agents.lab.phases import CONTROL, DEVALUED, Phase
 from tdmc_agents.lab.protocol import Subjects, run_protocol
 from tdmc_agents.lab.results import Results
 from tdmc_agents.planning import solve
-from tdmc_agents.schedules import Linear
 
-CAST = Cast(
+LINEUP = Lineup(
     ["q-learning", "successor-representation", "model-based"],
     {"gamma": 0.95, "learning_rate": 0.1, "forgetting": 0.1},
     explores_by_phase=True,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tdmc_agents.many.cohort import Cohort
 from tdmc_agents.measures import Choice, OutcomeShare, Reach, Score
+from tdmc_agents.measures.cohort import Cohort
 
 __all__ = ["Choice", "OutcomeShare", "Reach", "Return", "greedy_policy", "takes_policies"]
 

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from gym_tdmc.spaces import Indexer
-from tdmc_agents.exploration import EpsilonGreedy
+from tdmc_agents.core.exploration import EpsilonGreedy
+from tdmc_agents.core.schedules import Linear, VisitCount
 from tdmc_agents.lab.measures import best_actions, greedy_policy
 from tdmc_agents.lab.outcome_task import RANDOM_MDP, Task
-from tdmc_agents.lab.paradigm import Cast, Report, figure
+from tdmc_agents.lab.paradigm import Lineup, Report, figure
 from tdmc_agents.lab.phases import CONTROL, DEVALUED, Phase
 from tdmc_agents.lab.protocol import Subjects, run_protocol
 from tdmc_agents.lab.results import Results
 from tdmc_agents.presets import Preset, find_preset
-from tdmc_agents.schedules import Linear, VisitCount
 
 AGENTS = ["value-iteration", "model-based", "dyna-q", "successor-representation", "q-learning", "sarsa", "monte-carlo"]
 STEP_SIZE_FORM = "monte-carlo, step 0.1"
@@ -28,12 +28,12 @@ TRIAL_SUBJECTS = 10
 """A table of trials covers this many subjects, since each makes tens of thousands of choices."""
 
 
-def cast(task: Task) -> Cast:
+def cast(task: Task) -> Lineup:
     """The classic settings. Other tasks explore more at first, break ties at random, and cap each step's planning."""
     classic = task.name == RANDOM_MDP
     planners = {} if classic else {"planning_steps": 10}
     network = (find_preset("dqn", RANDOM_MDP) or Preset()).settings
-    return Cast(
+    return Lineup(
         [name for name in AGENTS if task.mdp is not None or name != "value-iteration"],
         {
             "gamma": task.gamma,

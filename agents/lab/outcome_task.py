@@ -13,14 +13,14 @@ import gymnasium as gym
 import numpy as np
 
 from gym_tdmc import Discretize, RewardDevaluation, TabularMDP
+from gym_tdmc.any_env.layers import Env, class_name, layers, state_numbers, time_limit
+from gym_tdmc.dynamics.models import NoModelError
 from gym_tdmc.making import make_env
-from gym_tdmc.models import NoModelError
 from gym_tdmc.spaces import Indexer
-from gym_tdmc.stack import Env, class_name, layers, state_numbers, time_limit
 from tdmc_agents.lab.measures import OutcomeShare, Reach, Return
 from tdmc_agents.lab.phases import Devaluation
-from tdmc_agents.many.cohort import Measure
 from tdmc_agents.measures import Regret, Value, Yardstick
+from tdmc_agents.measures.cohort import Measure
 from tdmc_agents.planning import solve
 
 RANDOM_MDP = "TDMC-RandomMDP-v0"

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from gym_tdmc.envs.laboratory import PRESS
-from tdmc_agents.exploration import Softmax
+from tdmc_agents.core.exploration import Softmax
 from tdmc_agents.lab.measures import Choice
-from tdmc_agents.lab.paradigm import Cast, Report, figure
+from tdmc_agents.lab.paradigm import Lineup, Report, figure
 from tdmc_agents.lab.phases import CONTROL, DEVALUED, Devaluation, Phase
 from tdmc_agents.lab.protocol import Subjects, run_protocol
 from tdmc_agents.lab.results import Results
 from tdmc_agents.measures import Scale
 
-CAST = Cast(
+LINEUP = Lineup(
     ["value-free-habit", "q-learning", "model-based"],
     {"learning_rate": 0.01, "exploration": Softmax(5.0)},
     {"value-free-habit": {"exploration": Softmax(1.0)}},

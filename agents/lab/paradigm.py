@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from tdmc_agents.core.control import EPSILON_KEYWORDS, ControlAgent
-from tdmc_agents.core.declaration import algorithm
-from tdmc_agents.core.settings import suggestion
+from gym_tdmc.checks import suggestion
+from tdmc_agents.bases.control import EPSILON_KEYWORDS, ControlAgent
+from tdmc_agents.core.algorithms import algorithm, default_settings
 from tdmc_agents.lab.phases import CONTROL
 from tdmc_agents.lab.protocol import Subjects
 from tdmc_agents.lab.results import Results
-from tdmc_agents.many.statistics import share
+from tdmc_agents.measures.statistics import share
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +50,7 @@ class Report:
 
 
 @dataclass(frozen=True)
-class Cast:
+class Lineup:
     """A paradigm's agents. Each gets the `common` settings that it has, and then its `own`."""
 
     default: Sequence[str]
@@ -61,7 +61,7 @@ class Cast:
     def choose(self, algos: Iterable[Any] = (), settings: Mapping[str, Any] | None = None) -> dict[str, Subjects]:
         """The named agents, or the default ones. `settings` go to those that have them, over the paradigm's."""
         classes, changes = [algorithm(algo) for algo in algos or self.default], dict(settings or {})
-        keywords = list(dict.fromkeys(key for cls in classes for key in cls.keywords))
+        keywords = list(dict.fromkeys(key for cls in classes for key in default_settings(cls)))
         for key in changes.keys() - keywords:
             raise TypeError(f"None of these agents has the setting {key!r}. {suggestion(key, keywords)}")
         if self.explores_by_phase and changes.keys() & {"exploration", *EPSILON_KEYWORDS}:
@@ -74,5 +74,7 @@ class Cast:
             if not issubclass(cls, ControlAgent) and cls.name != "dqn":
                 raise ValueError(f"{cls.name} only predicts values, and these experiments are about choices")
             merged = {**common, **self.own.get(cls.name, {}), **changes, **PLANNERS.get(cls.name, {})}
-            agents[cls.name] = Subjects(cls, {key: value for key, value in merged.items() if key in cls.keywords})
+            agents[cls.name] = Subjects(
+                cls, {key: value for key, value in merged.items() if key in default_settings(cls)}
+            )
         return agents

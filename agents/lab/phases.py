@@ -9,13 +9,13 @@ from typing import Any
 import gymnasium as gym
 
 from gym_tdmc import RewardDevaluation, StartIn
-from gym_tdmc.compiler.fields import checked_number
-from gym_tdmc.copying import faithful
+from gym_tdmc.any_env.copying import faithful
+from gym_tdmc.any_env.layers import Env, time_limit
+from gym_tdmc.checks import checked_number
 from gym_tdmc.making import make_env
 from gym_tdmc.spaces import Indexer
-from gym_tdmc.stack import Env, time_limit
 from tdmc_agents.core.budget import Budget
-from tdmc_agents.many.cohort import Measure
+from tdmc_agents.measures.cohort import Measure
 
 DEVALUED, CONTROL, EVERYONE = "devalued", "control", "all"
 

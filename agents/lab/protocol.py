@@ -9,20 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from gym_tdmc.limits import check_size
-from gym_tdmc.stack import Env
-from tdmc_agents.core.agent import Agent
-from tdmc_agents.core.declaration import algorithm
+from gym_tdmc.any_env.layers import Env
+from gym_tdmc.checks import check_size, suggestion
+from tdmc_agents.core.algorithms import algorithm, check_settings, default_settings
 from tdmc_agents.core.learner import Learner
-from tdmc_agents.core.settings import suggestion
 from tdmc_agents.lab.measures import greedy_policy, takes_policies
 from tdmc_agents.lab.phases import DEVALUED, Phase, environments, groups_of
 from tdmc_agents.lab.results import Results
 from tdmc_agents.lab.trials import CHOICE, Experimenter, Notebook
-from tdmc_agents.many.cohort import Cohort, Design, Measure, checkpoints
-from tdmc_agents.many.parallel import checked_seeds, over_seeds
-from tdmc_agents.many.stack import stacks
+from tdmc_agents.many.batched import can_batch
+from tdmc_agents.many.jobs import checked_seeds, over_seeds
 from tdmc_agents.measures import Scale, named_measures, scale_of
+from tdmc_agents.measures.cohort import Cohort, Measure, checkpoints
+from tdmc_agents.run import Run
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,9 @@ class _Course:
         for index, phase in enumerate(self.phases):
             if index and self.envs[index] is not self.envs[index - 1]:
                 cohort.set_env(self.envs[index])
-            if settings := {key: value for key, value in phase.settings.items() if key in cohort.design.algo.keywords}:
+            if settings := {
+                key: value for key, value in phase.settings.items() if key in default_settings(cohort.design.algo)
+            }:
                 cohort.configure(**settings)
             if phase.devalue is not None and phase.devalue.told and self.group == DEVALUED:
                 cohort.revalue(phase.devalue.outcomes, phase.devalue.value, scale=phase.devalue.scale)
@@ -99,14 +100,17 @@ class _Course:
         return taken
 
 
-def _check(designs: Mapping[str, Design], phases: Sequence[Phase], envs: Iterable[Env], trials: bool) -> None:
+def _check(designs: Mapping[str, Run], phases: Sequence[Phase], envs: Iterable[Env], trials: bool) -> None:
     """Fail before any work."""
-    keywords = [key for design in designs.values() for key in design.algo.keywords]
-    for key in {key for phase in phases for key in phase.settings} - {*keywords, *algorithm("q-learning").keywords}:
+    keywords = [key for design in designs.values() for key in default_settings(design.algo)]
+    for key in {key for phase in phases for key in phase.settings} - {
+        *keywords,
+        *default_settings(algorithm("q-learning")),
+    }:
         raise TypeError(f"No agent has the setting {key!r}. {suggestion(key, keywords)}")
     for label, design in designs.items():
-        design.algo.check_keywords(design.settings)
-        if issubclass(design.algo, Agent):
+        check_settings(design.algo, design.settings)
+        if design.algo.tabular:
             agent = design.make_agent(0, design.source)
             for env in envs:
                 agent._check_spaces(env)
@@ -134,7 +138,7 @@ def run_protocol(
         agents = {algorithm(algo).name: Subjects(algo) for algo in agents}
     envs = {group: environments(phases, group) for group in groups_of(phases) if groups is None or group in groups}
     first = next(iter(envs.values()))[0]
-    designs = {label: Design(algorithm(each.algo), first, dict(each.settings)) for label, each in agents.items()}
+    designs = {label: Run(algorithm(each.algo), first, dict(each.settings)) for label, each in agents.items()}
     _check(designs, phases, [env for course in envs.values() for env in course], trials)
     if trials:
         least = sum(phase.episodes or phase.steps or 0 for phase in phases) * len(listed) * len(agents) * len(envs)
@@ -143,9 +147,9 @@ def run_protocol(
     results = Results()
     for label, each in agents.items():
         for group, course in envs.items():
-            design = Design(designs[label].algo, course[0], designs[label].settings)
+            design = Run(designs[label].algo, course[0], designs[label].settings)
             work = _Course(label, group, phases, course, named_measures(measures or {}), trials)
-            stack = all(stacks(design, env) for env in course)
+            stack = all(can_batch(design, env) for env in course)
             blocks = over_seeds(work, design, course[0], listed[: each.most], steps, n_jobs, stack=stack)
             results.include(Results.pooled(blocks), "")
     for phase in phases:

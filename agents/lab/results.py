@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tdmc_agents.core.settings import one_of
+from gym_tdmc.checks import one_of
 from tdmc_agents.lab.phases import DEVALUED, EVERYONE
-from tdmc_agents.many.statistics import Estimate, share
 from tdmc_agents.measures import Scale
+from tdmc_agents.measures.statistics import Estimate, share
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from gym_tdmc.envs.laboratory import REVALUATIONS, revaluation
-from tdmc_agents.exploration import Softmax
+from tdmc_agents.core.exploration import Softmax
 from tdmc_agents.lab.measures import greedy_policy
-from tdmc_agents.lab.paradigm import Cast, Report, figure, pass_table
+from tdmc_agents.lab.paradigm import Lineup, Report, figure, pass_table
 from tdmc_agents.lab.phases import CONTROL, DEVALUED, Phase
 from tdmc_agents.lab.protocol import Subjects, run_protocol
 from tdmc_agents.lab.results import Results
 
-CAST = Cast(
+LINEUP = Lineup(
     ["q-learning", "successor-representation", "model-based", "dyna-q"],
     {"gamma": 0.9, "learning_rate": 0.1, "forgetting": 0.1, "exploration": Softmax(0.1)},
 )

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_tdmc.checks import check_size
 from gym_tdmc.compiler.fields import Size, Table, Variable
-from gym_tdmc.limits import check_size
 from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.core.learner import Learner
 from tdmc_agents.core.rule import Rule

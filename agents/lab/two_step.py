@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tdmc_agents.exploration import Softmax
-from tdmc_agents.lab.paradigm import Cast, Report, figure
+from tdmc_agents.core.exploration import Softmax
+from tdmc_agents.lab.paradigm import Lineup, Report, figure
 from tdmc_agents.lab.phases import EVERYONE, Phase
 from tdmc_agents.lab.protocol import Subjects, run_protocol
 from tdmc_agents.lab.results import Results
-from tdmc_agents.many.statistics import estimate
+from tdmc_agents.measures.statistics import estimate
 
 if TYPE_CHECKING:
     import pandas as pd
 
-CAST = Cast(
+LINEUP = Lineup(
     ["sarsa-lambda", "model-based", "hybrid"],
     {"gamma": 1.0, "learning_rate": 0.5, "reward_rate": 0.5, "lam": 0.6, "exploration": Softmax(5.0)},
 )

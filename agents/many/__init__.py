@@ -1,1 +1,1 @@
-"""Many seeds at once: training them, and saying what they show."""
+"""Training many seeds at once."""

@@ -19,15 +19,15 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from numpy.typing import ArrayLike
 
+from gym_tdmc.any_env.layers import Env, layers
+from gym_tdmc.any_env.randomness import GlobalStreams
 from gym_tdmc.compiler.identity import Identity, digest, identify
 from gym_tdmc.making import is_csv
-from gym_tdmc.randomness import GlobalStreams
-from gym_tdmc.stack import Env, layers
-from tdmc_agents.core.agent import Agent
-from tdmc_agents.core.encoding import encode
-from tdmc_agents.core.files import read_archive, write_archive
-from tdmc_agents.many.criterion import Trial
-from tdmc_agents.many.parallel import Job, default_settings, registered_spec
+from tdmc_agents.core.algorithms import default_settings
+from tdmc_agents.many.jobs import Job, registered_spec
+from tdmc_agents.storage.archives import read_archive, write_archive
+from tdmc_agents.storage.encoding import encode
+from tdmc_agents.sweeps.trial import Trial
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,7 +83,7 @@ def env_contents(make: Callable[[], Env]) -> str:
 
 
 def describe_algo(algo: Any) -> dict[str, Any]:
-    libraries = ["gym-tdmc", "gymnasium", "numpy"] + ["stable-baselines3", "torch"] * (not issubclass(algo, Agent))
+    libraries = ["gym-tdmc", "gymnasium", "numpy"] + ["stable-baselines3", "torch"] * (not algo.tabular)
     return {
         "algo": algo.name,
         "defaults": _written(default_settings(algo)),

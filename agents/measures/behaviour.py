@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc import RewardDevaluation, TabularMDP
+from gym_tdmc.any_env.layers import Env, state_numbers
+from gym_tdmc.checks import one_of
 from gym_tdmc.spaces import Indexer
-from gym_tdmc.stack import Env, state_numbers
-from tdmc_agents.core.settings import one_of
-from tdmc_agents.many.cohort import Cohort
+from tdmc_agents.measures.cohort import Cohort
 from tdmc_agents.measures.scale import Scale
 from tdmc_agents.measures.score import Score
 from tdmc_agents.planning import reach_probabilities

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.stack import Env
-from tdmc_agents.many.cohort import Cohort
+from gym_tdmc.any_env.layers import Env
+from tdmc_agents.measures.cohort import Cohort
 from tdmc_agents.measures.scale import Scale
 from tdmc_agents.measures.yardstick import Yardstick
 

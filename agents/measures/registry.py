@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.stack import Env
-from tdmc_agents.core.settings import one_of
-from tdmc_agents.many.cohort import Cohort, Measure
+from gym_tdmc.any_env.layers import Env
+from gym_tdmc.checks import one_of
+from tdmc_agents.measures.cohort import Cohort, Measure
 from tdmc_agents.measures.exact import Regret, Value
 from tdmc_agents.measures.scale import Scale
 from tdmc_agents.measures.score import Score

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gym_tdmc.stack import Env
-from tdmc_agents.many.statistics import UNBOUNDED, Bounds, Estimate, estimate, share
+from gym_tdmc.any_env.layers import Env
+from tdmc_agents.measures.statistics import UNBOUNDED, Bounds, Estimate, estimate, share
 from tdmc_agents.measures.yardstick import may_never_end, model_if_any
 
 NEAR_OPTIMUM = "share near optimum"

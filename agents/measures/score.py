@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.stack import Env
-from tdmc_agents.evaluation import STEP_CAP, Evaluation, checked_episodes, evaluate, follow
-from tdmc_agents.many.cohort import Cohort
-from tdmc_agents.many.solo import Solo
+from gym_tdmc.any_env.layers import Env
+from tdmc_agents.many.single import SingleCohort
+from tdmc_agents.measures.cohort import Cohort
+from tdmc_agents.measures.evaluation import STEP_CAP, Evaluation, checked_episodes, evaluate, follow
 from tdmc_agents.measures.scale import Scale
 from tdmc_agents.measures.yardstick import Yardstick, model_if_any
 
@@ -37,7 +37,7 @@ class Score:
     def episodes(self, cohort: Cohort, env: Env) -> Iterable[Evaluation]:
         """Each seed's greedy episodes, from a range of seeds that training does not use."""
         seeds = [2**62 + seed for seed in cohort.seeds]
-        if isinstance(cohort, Solo):
+        if isinstance(cohort, SingleCohort):
             return [evaluate(cohort.model, env, self.n_episodes, seeds[0], warn=False)]
         return follow(cohort.greedy_policy, env, self.n_episodes, seeds)
 

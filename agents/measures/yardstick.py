@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gym_tdmc.copying import single_env
-from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.stack import Env, time_limit
+from gym_tdmc.any_env.copying import single_env
+from gym_tdmc.any_env.layers import Env, time_limit
+from gym_tdmc.mdp.model import TabularMDP
 from tdmc_agents.planning import solve, start_values
 from tdmc_agents.planning.choices import Choices
 from tdmc_agents.planning.graphs import end_components

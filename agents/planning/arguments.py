@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.checks import checked_number
+from gym_tdmc.dynamics.models import UNKNOWN_START, NoModelError, read_model
 from gym_tdmc.making import EnvSource
-from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.models import UNKNOWN_START, NoModelError, read_model
+from gym_tdmc.mdp.model import TabularMDP
 
 
 def as_mdp(model: EnvSource) -> TabularMDP:

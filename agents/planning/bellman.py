@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_tdmc.mdp import TabularMDP
-from tdmc_agents.planning import sweeps
+from gym_tdmc.mdp.model import TabularMDP
+from tdmc_agents.planning import backups as sweeps
 from tdmc_agents.planning.background import interruptibly
-from tdmc_agents.planning.sweeps import EPSILON, Flags, Floats, Integers
+from tdmc_agents.planning.backups import EPSILON, Flags, Floats, Integers
 
 
 class Greedy(NamedTuple):

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from tdmc_agents.planning.backups import EPSILON, Flags, Floats, Integers
 from tdmc_agents.planning.choices import Choices
 from tdmc_agents.planning.graphs import closed_classes, reached_from
 from tdmc_agents.planning.linear import solve_chain, sum_steps
-from tdmc_agents.planning.sweeps import EPSILON, Flags, Floats, Integers
 
 # Past this many expected steps, rounding leaves a total with fewer than about three good digits.
 LONGEST = 1e13

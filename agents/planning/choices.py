@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gym_tdmc.mdp import TabularMDP
-from tdmc_agents.planning.sweeps import EPSILON, Flags, Floats, Integers
+from gym_tdmc.mdp.model import TabularMDP
+from tdmc_agents.planning.backups import EPSILON, Flags, Floats, Integers
 
 Sparse = Any  # a scipy.sparse.csr_array; scipy is imported only when it is needed
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from tdmc_agents.planning.background import interruptibly
+from tdmc_agents.planning.backups import EPSILON, FINISHED, RESIDUAL, Floats
 from tdmc_agents.planning.bellman import Bellman
 from tdmc_agents.planning.choices import Choices
 from tdmc_agents.planning.policy_iteration import policy_iteration
-from tdmc_agents.planning.sweeps import EPSILON, FINISHED, RESIDUAL, Floats
 
 # Progress is judged over this many iterations.
 WINDOW = 16

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.checks import checked_number
 from gym_tdmc.making import EnvSource
-from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.mdp.model import TabularMDP
 from tdmc_agents.planning.arguments import as_actions, as_mdp, as_probabilities, as_transitions, checked_horizon
+from tdmc_agents.planning.backups import Floats, Integers
 from tdmc_agents.planning.chains import chances, totals
 from tdmc_agents.planning.choices import Choices, without_noise
 from tdmc_agents.planning.graphs import reached_from
 from tdmc_agents.planning.linear import FACTORED
-from tdmc_agents.planning.sweeps import Floats, Integers
 
 # About how many states of small chains are solved as one system.
 STACK = 20_000

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tdmc_agents.planning.backups import Flags, Integers
 from tdmc_agents.planning.choices import Choices, Sparse
-from tdmc_agents.planning.sweeps import Flags, Integers
 
 
 def reached_from(edges: Sparse, origins: Flags) -> Flags:

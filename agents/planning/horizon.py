@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gym_tdmc.limits import check_size
+from gym_tdmc.checks import check_size
+from tdmc_agents.planning.backups import Integers
 from tdmc_agents.planning.bellman import Bellman, Greedy
-from tdmc_agents.planning.sweeps import Integers
 
 
 def solve_horizon(bellman: Bellman, horizon: int) -> tuple[Greedy, float, Integers]:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from tdmc_agents.planning.backups import EPSILON, Floats, Integers
 from tdmc_agents.planning.chains import drifts
 from tdmc_agents.planning.choices import Choices
 from tdmc_agents.planning.graphs import closed_classes
 from tdmc_agents.planning.linear import solve_chain
-from tdmc_agents.planning.sweeps import EPSILON, Floats, Integers
 
 
 class EndlessGain(Exception):

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.checks import checked_number
 from gym_tdmc.making import EnvSource
 from tdmc_agents.planning.arguments import as_transitions, checked_horizon
+from tdmc_agents.planning.backups import Flags, Floats, Integers
 from tdmc_agents.planning.bellman import Bellman
 from tdmc_agents.planning.discounted import solve_discounted
 from tdmc_agents.planning.horizon import solve_horizon
-from tdmc_agents.planning.sweeps import Flags, Floats, Integers
 from tdmc_agents.planning.undiscounted import solve_undiscounted
 
 METHODS = ("auto", "value_iteration", "policy_iteration", "modified_policy_iteration")

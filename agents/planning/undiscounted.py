@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from tdmc_agents.planning.backups import Flags, Floats, Integers
 from tdmc_agents.planning.bellman import Bellman, Greedy
 from tdmc_agents.planning.chains import ENDLESS_ADVICE, LONGEST
 from tdmc_agents.planning.choices import Choices
 from tdmc_agents.planning.graphs import closed_classes, end_components, reached_from, way_out
 from tdmc_agents.planning.linear import solve_chain
 from tdmc_agents.planning.policy_iteration import EndlessGain, policy_iteration
-from tdmc_agents.planning.sweeps import Flags, Floats, Integers
 
 REST = -1
 # Backups between evaluations. Each carries news one step further, for far less than an evaluation costs.

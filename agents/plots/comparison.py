@@ -5,10 +5,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from gym_tdmc.text import plot_text
-from tdmc_agents.many.comparison import Comparison
-from tdmc_agents.many.statistics import STATISTICS
+from tdmc_agents.measures.statistics import STATISTICS
 from tdmc_agents.plots.curves import MEASURE_LABELS, band_meaning, draw_band, missing_bands
 from tdmc_agents.plots.style import Plot, styled
+from tdmc_agents.results.comparison import Comparison
 
 
 @styled

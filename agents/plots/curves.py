@@ -10,13 +10,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 from numpy.typing import ArrayLike, NDArray
 
-from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.checks import checked_number, one_of
 from gym_tdmc.text import plot_text
-from tdmc_agents.core.settings import one_of
-from tdmc_agents.many.runs import Runs
-from tdmc_agents.many.statistics import STATISTICS, Estimate
 from tdmc_agents.measures import Scale
+from tdmc_agents.measures.statistics import STATISTICS, Estimate
 from tdmc_agents.plots.style import Plot, styled
+from tdmc_agents.results.runs import Runs
 
 MOST_POINTS = 2000
 MEASURE_LABELS = {

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from gym_tdmc.envs.rendering import ACTION_COLOURS, draw_graph
-from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.text import plot_text
 from tdmc_agents.planning.arguments import as_mdp
 from tdmc_agents.plots.shading import shading, shown

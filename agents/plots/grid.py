@@ -10,8 +10,8 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from gym_tdmc.envs.rendering import BLOCKED, MAX_LABELLED_SIDE, ink_on
-from gym_tdmc.grid import WALL
-from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.mdp.maps import WALL
+from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.text import plot_text
 from tdmc_agents.plots.shading import ends_of, shading, shown
 

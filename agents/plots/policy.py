@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from gym_tdmc.checks import one_of
 from gym_tdmc.envs.rendering import MAX_GRAPH_STATES
-from tdmc_agents.core.settings import one_of
 from tdmc_agents.plots.chart import plot_chart
 from tdmc_agents.plots.graph import GRAPH_KEY, draw_mdp
 from tdmc_agents.plots.grid import draw_grid

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gym_tdmc.text import plot_text
-from tdmc_agents.many.grid import label
-from tdmc_agents.many.sweep import Sweep
 from tdmc_agents.plots.style import COLOURS, Plot, styled
+from tdmc_agents.results.sweep import Sweep
+from tdmc_agents.storage.parsing import label
 
 COLUMNS, MOST_TICKS = 3, 12
 

@@ -8,7 +8,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from numpy.typing import ArrayLike, NDArray
 
-from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.mdp.model import TabularMDP
 from tdmc_agents.plots.style import VALUE_COLOURS
 
 BLANK = "#E6E6E6"

@@ -13,9 +13,9 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.any_env.layers import layers
+from gym_tdmc.checks import checked_number
 from gym_tdmc.envs.rendering import ACTION_COLOURS
-from gym_tdmc.stack import layers
 from gym_tdmc.text import plot_text
 from gym_tdmc.wrappers import Discretize
 from tdmc_agents.plots.shading import BLANK

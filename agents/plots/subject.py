@@ -10,18 +10,18 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.copying import NotCopyableError, single_env
+from gym_tdmc.any_env.copying import NotCopyableError, single_env
+from gym_tdmc.any_env.layers import layers
+from gym_tdmc.dynamics.models import NoModelError
 from gym_tdmc.making import make_env
-from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.models import NoModelError
+from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.spaces import Indexer
-from gym_tdmc.stack import layers
 from gym_tdmc.text import known_decimals, plot_text
-from tdmc_agents.core.agent import Agent
-from tdmc_agents.core.attachment import indexers
-from tdmc_agents.core.control import ControlAgent
-from tdmc_agents.core.prediction import PredictionAgent, greedy_policy_of
-from tdmc_agents.evaluation import env_of
+from tdmc_agents.bases.agent import Agent
+from tdmc_agents.bases.attachment import indexers
+from tdmc_agents.bases.control import ControlAgent
+from tdmc_agents.bases.prediction import PredictionAgent, greedy_policy_of
+from tdmc_agents.measures.evaluation import env_of
 from tdmc_agents.planning import Solution
 from tdmc_agents.plots.shading import best_actions, ends_of, shading, undecided
 from tdmc_agents.rules.value_iteration import ValueIteration

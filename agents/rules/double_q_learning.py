@@ -3,7 +3,7 @@
 from typing import Any
 
 from gym_tdmc.compiler.fields import Table
-from tdmc_agents.rules.combined import Combined
+from tdmc_agents.bases.combined import Combined
 
 
 class DoubleQLearning(Combined, name="double-q-learning"):

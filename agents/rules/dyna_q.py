@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from gym_tdmc.compiler.fields import Table, Variable
+from tdmc_agents.bases.with_model import WithModel
 from tdmc_agents.core.settings import Setting
 from tdmc_agents.rules.q_learning import QLearning
-from tdmc_agents.rules.with_model import WithModel
 
 
 class DynaQ(WithModel, name="dyna-q"):

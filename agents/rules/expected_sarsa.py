@@ -1,6 +1,6 @@
 """Expected SARSA (Sutton and Barto, equation 6.9)."""
 
-from tdmc_agents.core.control import ControlAgent
+from tdmc_agents.bases.control import ControlAgent
 
 
 class ExpectedSARSA(ControlAgent, name="expected-sarsa"):

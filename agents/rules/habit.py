@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gym_tdmc.compiler.fields import Table, Variable
-from tdmc_agents.core.control import ControlAgent
+from tdmc_agents.bases.control import ControlAgent
+from tdmc_agents.core.exploration import Softmax
 from tdmc_agents.core.settings import Setting
-from tdmc_agents.exploration import Softmax
 
 
 class ValueFreeHabit(ControlAgent, name="value-free-habit"):

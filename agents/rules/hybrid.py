@@ -3,11 +3,11 @@
 from typing import Any
 
 from gym_tdmc.compiler.fields import Table, Variable
+from tdmc_agents.bases.combined import Combined
+from tdmc_agents.bases.with_traces import WithTraces
+from tdmc_agents.core.exploration import Softmax
 from tdmc_agents.core.settings import Setting
-from tdmc_agents.exploration import Softmax
-from tdmc_agents.rules.combined import Combined
 from tdmc_agents.rules.model_based import ModelBased
-from tdmc_agents.rules.with_traces import WithTraces
 
 
 class _Weight(Setting[float]):

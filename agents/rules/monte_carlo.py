@@ -3,9 +3,9 @@
 import numpy as np
 
 from gym_tdmc.compiler.fields import Table
-from tdmc_agents.core.control import ControlAgent
-from tdmc_agents.rules.whole_episodes import WholeEpisodes
-from tdmc_agents.schedules import VisitCount
+from tdmc_agents.bases.control import ControlAgent
+from tdmc_agents.bases.whole_episodes import WholeEpisodes
+from tdmc_agents.core.schedules import VisitCount
 
 
 class MonteCarlo(WholeEpisodes, ControlAgent, name="monte-carlo"):

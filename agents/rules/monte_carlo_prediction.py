@@ -3,9 +3,9 @@
 import numpy as np
 
 from gym_tdmc.compiler.fields import Table
-from tdmc_agents.core.prediction import PredictionAgent
-from tdmc_agents.rules.whole_episodes import WholeEpisodes
-from tdmc_agents.schedules import VisitCount
+from tdmc_agents.bases.prediction import PredictionAgent
+from tdmc_agents.bases.whole_episodes import WholeEpisodes
+from tdmc_agents.core.schedules import VisitCount
 
 
 class MonteCarloPrediction(WholeEpisodes, PredictionAgent, name="monte-carlo-prediction"):

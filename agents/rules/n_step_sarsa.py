@@ -1,9 +1,9 @@
 """n-step SARSA (Sutton and Barto, equations 7.4 and 7.5)."""
 
 from gym_tdmc.compiler.fields import Part
-from tdmc_agents.core.control import ControlAgent
+from tdmc_agents.bases.control import ControlAgent
 from tdmc_agents.core.settings import SizeSetting
-from tdmc_agents.memory import Steps
+from tdmc_agents.memory.steps import Steps
 
 
 class NStepSARSA(ControlAgent, name="n-step-sarsa"):

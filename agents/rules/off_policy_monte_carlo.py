@@ -1,8 +1,8 @@
 """Off-policy Monte Carlo control with weighted importance sampling (Sutton and Barto, section 5.7)."""
 
 from gym_tdmc.compiler.fields import Table
-from tdmc_agents.core.control import ControlAgent
-from tdmc_agents.rules.whole_episodes import WholeEpisodes
+from tdmc_agents.bases.control import ControlAgent
+from tdmc_agents.bases.whole_episodes import WholeEpisodes
 
 
 class OffPolicyMonteCarlo(WholeEpisodes, ControlAgent, name="off-policy-monte-carlo"):

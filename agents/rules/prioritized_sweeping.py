@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from gym_tdmc.compiler.fields import Part
+from tdmc_agents.bases.with_model import WithModel
 from tdmc_agents.core.settings import Setting
-from tdmc_agents.priority_queue import PriorityQueue
-from tdmc_agents.rules.with_model import WithModel
+from tdmc_agents.memory.priority_queue import PriorityQueue
 
 
 class PrioritizedSweeping(WithModel, name="prioritized-sweeping"):

@@ -1,6 +1,6 @@
 """Watkins's Q(lambda) (Watkins 1989; Sutton and Barto, section 12.10)."""
 
-from tdmc_agents.rules.with_traces import WithTraces
+from tdmc_agents.bases.with_traces import WithTraces
 
 
 class QLambda(WithTraces, name="q-lambda"):

@@ -1,6 +1,6 @@
 """Q-learning (Watkins 1989; Sutton and Barto, equation 6.8)."""
 
-from tdmc_agents.core.control import ControlAgent
+from tdmc_agents.bases.control import ControlAgent
 
 
 class QLearning(ControlAgent, name="q-learning"):

@@ -1,6 +1,6 @@
 """SARSA (Rummery and Niranjan 1994; Sutton and Barto, equation 6.7)."""
 
-from tdmc_agents.core.control import ControlAgent
+from tdmc_agents.bases.control import ControlAgent
 
 
 class SARSA(ControlAgent, name="sarsa"):

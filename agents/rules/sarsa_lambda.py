@@ -1,6 +1,6 @@
 """SARSA(lambda) (Sutton and Barto, section 12.7)."""
 
-from tdmc_agents.rules.with_traces import WithTraces
+from tdmc_agents.bases.with_traces import WithTraces
 
 
 class SARSALambda(WithTraces, name="sarsa-lambda"):

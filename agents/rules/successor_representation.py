@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gym_tdmc.compiler.fields import Table
-from tdmc_agents.core.control import ControlAgent
+from tdmc_agents.bases.control import ControlAgent
 
 
 class SuccessorRepresentation(ControlAgent, name="successor-representation"):

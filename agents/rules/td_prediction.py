@@ -3,9 +3,10 @@
 from typing import Any
 
 from gym_tdmc.compiler.fields import Part
-from tdmc_agents.core.prediction import PredictionAgent
+from tdmc_agents.bases.prediction import PredictionAgent
 from tdmc_agents.core.settings import Setting, SizeSetting
-from tdmc_agents.memory import Steps, Traces
+from tdmc_agents.memory.steps import Steps
+from tdmc_agents.memory.traces import Traces
 
 
 class _Lambda(Setting[float]):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stable_baselines3.common.logger import Image, Logger, TensorBoardOutputFormat
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from tdmc_agents.core.tensorboard import hyperparameter_summary
+from tdmc_agents.logs.tensorboard import hyperparameter_summary
 
 
 def as_vec_env(env: Any) -> Any:

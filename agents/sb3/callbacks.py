@@ -8,10 +8,10 @@ import numpy as np
 from stable_baselines3.common import callbacks as sb3
 from stable_baselines3.common.logger import HParam, Logger, make_output_format
 
-from gym_tdmc.stack import replaced_method
+from gym_tdmc.any_env.layers import replaced_method
 from tdmc_agents.core.callback import Callback
-from tdmc_agents.core.encoding import KINDS
 from tdmc_agents.core.learner import NEVER
+from tdmc_agents.storage.encoding import KINDS
 
 ROLLOUT = 4
 """DQN's default `train_freq`: the steps between `on_rollout_start` and `on_rollout_end`."""

@@ -6,7 +6,7 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import gymnasium as gym
 import numpy as np
@@ -15,16 +15,16 @@ import torch
 from numpy.typing import NDArray
 from stable_baselines3.common.logger import Logger
 
-from gym_tdmc.arguments import checked_arguments, parameter_types
-from gym_tdmc.copying import faithful
-from gym_tdmc.interface import explaining_old_steps
+from gym_tdmc.any_env.arguments import checked_arguments, parameter_types
+from gym_tdmc.any_env.copying import faithful
+from gym_tdmc.any_env.interface import explaining_old_steps
 from gym_tdmc.making import make_env
 from gym_tdmc.spaces import Indexer
+from tdmc_agents.core.algorithms import check_settings
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.callback import Callback
 from tdmc_agents.core.episodes import Episodes
-from tdmc_agents.core.reporting import ProgressBar, TrainingLog
-from tdmc_agents.core.settings import suggestion
+from tdmc_agents.logs.reporting import ProgressBar, TrainingLog
 from tdmc_agents.sb3.bridge import write_hyperparameters
 from tdmc_agents.sb3.isolation import Isolation
 from tdmc_agents.sb3.stored import DigitArray, our_objects
@@ -89,12 +89,10 @@ class DQN(sb3.DQN):
     """
 
     name = "dqn"
-    keywords: ClassVar[dict[str, Any]] = {
-        name: each.default
-        for name, each in inspect.signature(sb3.DQN).parameters.items()
-        if name not in ("policy", "env")
-    }
-    """The settings, with their defaults."""
+    tabular = False
+    __signature__ = inspect.Signature(
+        [each.replace(kind=each.KEYWORD_ONLY) for each in list(inspect.signature(sb3.DQN).parameters.values())[2:]]
+    )
     last_backend = "stepped"
     budget = Budget(0)
     num_episodes = 0
@@ -104,7 +102,7 @@ class DQN(sb3.DQN):
     _indexer: Indexer | None = None
 
     def __init__(self, env: Any = None, policy: Any = "MlpPolicy", **settings: Any) -> None:
-        self.check_keywords(settings)
+        check_settings(type(self), settings)
         settings = checked_arguments(settings, parameter_types(sb3.DQN))  # SB3 checks no types
         self.settings = {k: v for k, v in settings.items() if k not in ("tensorboard_log", "_init_setup_model")}
         self.episodes, self._isolation = Episodes(), Isolation()
@@ -113,11 +111,6 @@ class DQN(sb3.DQN):
             self.plain_env = env
             self._indexer = Indexer(env.observation_space) if _needs_digits(env.observation_space) else None
         super().__init__(policy, env, **settings)
-
-    @classmethod
-    def check_keywords(cls, given: dict[str, Any]) -> None:
-        for key in given.keys() - cls.keywords.keys():
-            raise TypeError(f"DQN has no setting {key!r}. {suggestion(key, cls.keywords)}")
 
     _setup_model = _isolated(sb3.DQN._setup_model)
     set_random_seed = _isolated(sb3.DQN.set_random_seed)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gym_tdmc.randomness import GlobalStreams
+from gym_tdmc.any_env.randomness import GlobalStreams
 
 
 class Isolation(GlobalStreams):

@@ -12,8 +12,8 @@ from stable_baselines3.common.save_util import open_path
 
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.core.budget import Budget
-from tdmc_agents.core.encoding import KINDS
 from tdmc_agents.core.episodes import Episodes
+from tdmc_agents.storage.encoding import KINDS
 
 
 class DigitArray(np.ndarray[Any, Any]):

@@ -9,21 +9,22 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from gym_tdmc.compiler.fields import Table, checked_number
+from gym_tdmc.checks import checked_number
+from gym_tdmc.compiler.fields import Table
 from gym_tdmc.compiler.struct import Struct, check_stored, saved_fields, state_of
 from gym_tdmc.spaces import Indexer, described_space
+from tdmc_agents.core.algorithms import ALGORITHMS, check_settings
 from tdmc_agents.core.budget import Budget
-from tdmc_agents.core.declaration import ALGORITHMS
-from tdmc_agents.core.encoding import decode, encode
 from tdmc_agents.core.episodes import COLUMNS, Episodes
-from tdmc_agents.core.files import File, read_archive, write_archive
-from tdmc_agents.core.position import StoredWorld
 from tdmc_agents.core.reserved import is_library
+from tdmc_agents.drivers.position import StoredWorld
 from tdmc_agents.storage import names
+from tdmc_agents.storage.archives import File, read_archive, write_archive
+from tdmc_agents.storage.encoding import decode, encode
 from tdmc_agents.storage.migrations import MIGRATIONS
 
 if TYPE_CHECKING:
-    from tdmc_agents.core.agent import Agent
+    from tdmc_agents.bases.agent import Agent
 
 A = TypeVar("A", bound="Agent")
 KIND, VERSION = "gym-tdmc agent", 2
@@ -44,7 +45,7 @@ def _row_counts(agent: Struct) -> dict[str, str]:
 def _stored_names(agent: Agent) -> dict[str, str]:
     """The name in a file of each field that is stored, by its path."""
     listed = {path: name for name, path in names.AGENT.items()}
-    left_out = {*agent.keywords, *names.REBUILT, *_row_counts(agent).values()}
+    left_out = {*agent._keywords, *names.REBUILT, *_row_counts(agent).values()}
     return {path: listed.get(path, path) for path, _, _ in saved_fields(agent) if path not in left_out}
 
 
@@ -129,7 +130,7 @@ def _read(agent: Agent, header: dict[str, Any], members: dict[str, Any]) -> None
     agent._observations = Indexer(described_space(header["observation_space"]))
     agent._actions = Indexer(described_space(header["action_space"]))
     settings = decode(header["settings"]) | section("settings/")
-    agent.check_keywords(settings)
+    check_settings(type(agent), settings)
     agent._build(settings)
     for side in ("agent/", "world/"):
         _check_ranges(section(side), agent.n_states, agent.n_actions)
@@ -161,7 +162,7 @@ def load(cls: type[A], path: File, env: Any, settings: dict[str, Any]) -> A:
             )
     header, arrays = read_archive(path, KIND, VERSION, MIGRATIONS)
     cls = _class_for(cls, header.get("class"), path)
-    cls.check_keywords(settings)
+    check_settings(cls, settings)
     agent = cls.__new__(cls)
     try:
         _read(agent, header, header["numbers"] | arrays)

@@ -2,7 +2,7 @@
 
 import importlib
 
-from tdmc_agents.core.settings import one_of
+from gym_tdmc.checks import one_of
 from tdmc_agents.textbook.experiment import Finding, Reproduction, Trainer
 
 __all__ = ["EXPERIMENTS", "Finding", "Reproduction", "reproduce"]

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.stack import Env
-from tdmc_agents.many.cohort import Measure
+from gym_tdmc.any_env.layers import Env
+from gym_tdmc.mdp.model import TabularMDP
+from tdmc_agents.measures.cohort import Measure
 from tdmc_agents.planning import policy_values
 
 

@@ -6,11 +6,12 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from gym_tdmc.compiler.fields import checked_number
-from tdmc_agents.core.control import ControlAgent
-from tdmc_agents.exploration import EpsilonGreedy
-from tdmc_agents.many.runs import Runs, train_many
-from tdmc_agents.many.statistics import Estimate
+from gym_tdmc.checks import checked_number
+from tdmc_agents.bases.control import ControlAgent
+from tdmc_agents.core.exploration import EpsilonGreedy
+from tdmc_agents.many.train_many import train_many
+from tdmc_agents.measures.statistics import Estimate
+from tdmc_agents.results.runs import Runs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

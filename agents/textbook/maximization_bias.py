@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from tdmc_agents import DoubleQLearning, QLearning
-from tdmc_agents.many.statistics import share
+from tdmc_agents.measures.statistics import share
 from tdmc_agents.plots.curves import band_meaning, draw_band
 from tdmc_agents.plots.style import Plot, styled
 from tdmc_agents.textbook.experiment import EPSILON, Finding, Trainer

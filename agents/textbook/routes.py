@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.mdp.model import TabularMDP
 
 
 def route(mdp: TabularMDP, policy: NDArray[np.integer]) -> tuple[int, ...]:

@@ -2,37 +2,17 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gym_tdmc.checks import N, checked_number
+
 if TYPE_CHECKING:
     from gym_tdmc.compiler.struct import Struct
 
-N = TypeVar("N", bool, int, float)
 S = TypeVar("S", bound="Struct")
-
-
-def checked_number(name: str, value: Any, kind: type[N], low: float = -math.inf, high: float = math.inf) -> N:
-    """`value` as a `kind`, or an error that says what `name` must be."""
-    if kind is bool:
-        if not isinstance(value, bool | np.bool_):
-            raise TypeError(f"{name} must be True or False, not {value!r}")
-        return kind(value)
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, not {value!r}")
-    number: Any = value
-    if not math.isfinite(number):
-        raise ValueError(f"{name} must be finite, not {value!r}")
-    if kind is int and (number != int(number) or abs(number) > 2**62):
-        raise ValueError(f"{name} must be a whole number below 2**62, not {value!r}")
-    if not low <= number <= high:
-        span = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
-        raise ValueError(f"{name} must be {span}, not {value!r}")
-    return kind(number)
 
 
 class Field:

@@ -24,12 +24,13 @@ from numba.core.registry import CPUDispatcher
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, signature
 from numba.extending import intrinsic, register_model
 
-from gym_tdmc.compiler import hints, rewriting, stream
+from gym_tdmc.compiler import hints, stream
 from gym_tdmc.compiler.fields import Part, Size, Table, Variable
 from gym_tdmc.compiler.identity import OUR_PACKAGES, is_ours, names_in
 from gym_tdmc.compiler.layout import Layout
-from gym_tdmc.compiler.operations import WRITTEN_OUT
-from gym_tdmc.compiler.scalars import WIDE, WORD
+from gym_tdmc.compiler.semantics import rewriting
+from gym_tdmc.compiler.semantics.operations import WRITTEN_OUT
+from gym_tdmc.compiler.semantics.scalars import WIDE, WORD
 from gym_tdmc.compiler.struct import StructClass
 
 SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}

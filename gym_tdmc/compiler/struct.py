@@ -11,8 +11,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from gym_tdmc.checks import check_size
 from gym_tdmc.compiler.fields import Field, Part, Size, Table, Variable
-from gym_tdmc.limits import check_size
 
 
 class StructClass(type):

@@ -10,9 +10,9 @@ from gym_tdmc.compiler.fields import Size, Table, Variable
 from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.dynamics.base import Dynamics, NotCompilableError
+from gym_tdmc.dynamics.models import base_model
 from gym_tdmc.envs.tabular import TabularEnv
-from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.models import base_model
+from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.wrappers import Discretize
 
 OUTCOME = np.dtype([("threshold", "f8"), ("reward", "f8"), ("next_state", "u4"), ("terminated", "?")], align=True)

@@ -14,11 +14,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from gym_tdmc.any_env.randomness import GlobalStreams
 from gym_tdmc.compiler import cache
 from gym_tdmc.compiler.identity import OUR_PACKAGES, digest, identify_compiled
 from gym_tdmc.dynamics.base import Dynamics, NotCompilableError
-from gym_tdmc.models import known_masks
-from gym_tdmc.randomness import GlobalStreams
+from gym_tdmc.dynamics.models import known_masks
 from gym_tdmc.spaces import Indexer
 from gym_tdmc.wrappers import Discretize
 

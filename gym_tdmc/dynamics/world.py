@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from gym_tdmc.any_env.layers import Env, class_name, layers, replaced_method
 from gym_tdmc.compiler.fields import Part, Size, Table, Variable
 from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.stream import Stream
@@ -15,13 +16,12 @@ from gym_tdmc.dynamics.acrobot import AcrobotDynamics
 from gym_tdmc.dynamics.base import Dynamics, NotCompilableError
 from gym_tdmc.dynamics.blackjack import BlackjackDynamics
 from gym_tdmc.dynamics.cartpole import CartPoleDynamics
+from gym_tdmc.dynamics.models import TABLES
 from gym_tdmc.dynamics.mountain_car import MountainCarDynamics
 from gym_tdmc.dynamics.recorders import RECORDED, RECORDERS
 from gym_tdmc.dynamics.table import TableDynamics
 from gym_tdmc.dynamics.two_step import TwoStepDynamics
 from gym_tdmc.dynamics.verification import verify
-from gym_tdmc.models import TABLES
-from gym_tdmc.stack import Env, class_name, layers, replaced_method
 from gym_tdmc.wrappers import Discretize, RewardDevaluation, StartIn
 
 DYNAMICS: dict[str, type[Dynamics]] = {

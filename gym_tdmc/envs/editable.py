@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.mdp_toy_text import Transitions
+from gym_tdmc.mdp.model import TabularMDP
+from gym_tdmc.mdp.toy_text import Transitions
 
 
 class EditableP:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.checks import checked_number
 from gym_tdmc.envs.tabular import TabularEnv, entry_point
-from gym_tdmc.grid import WALL, GridLayout
-from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.mdp_checks import check_model_size
+from gym_tdmc.mdp.maps import WALL, GridLayout
+from gym_tdmc.mdp.model import TabularMDP
+from gym_tdmc.mdp.validation import check_model_size
 
 MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 """The actions, clockwise and in CliffWalking's order."""

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.checks import checked_number
 from gym_tdmc.envs.gridworld import gridworld
 from gym_tdmc.envs.tabular import TabularEnv, entry_point
-from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.mdp.model import TabularMDP
 
 REVALUATIONS = ("reward", "transition", "policy")
 PRESS, WAIT = 0, 1

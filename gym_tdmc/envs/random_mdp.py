@@ -7,10 +7,10 @@ from importlib.resources import as_file, files
 
 import numpy as np
 
-from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.checks import checked_number
 from gym_tdmc.envs.tabular import TabularEnv, entry_point
-from gym_tdmc.mdp import TabularMDP
-from gym_tdmc.mdp_checks import check_model_size
+from gym_tdmc.mdp.model import TabularMDP
+from gym_tdmc.mdp.validation import check_model_size
 
 REFERENCE_STATES = 10
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.grid import WALL
-from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.mdp.maps import WALL
+from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.text import plot_text
 
 MAX_GRAPH_STATES = 24

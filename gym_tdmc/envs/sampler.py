@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gym_tdmc.mdp import TabularMDP
+from gym_tdmc.mdp.model import TabularMDP
 
 
 class Sampler:

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from gym_tdmc.envs.editable import EditableP
 from gym_tdmc.envs.rendering import Picture, describe
 from gym_tdmc.envs.sampler import Sampler
-from gym_tdmc.mdp import Start, TabularMDP, start_distribution, state_index
-from gym_tdmc.mdp_toy_text import Transitions
+from gym_tdmc.mdp.model import Start, TabularMDP, start_distribution, state_index
+from gym_tdmc.mdp.toy_text import Transitions
 
 Factory = TypeVar("Factory", bound=Callable[..., "TabularEnv"])
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.checks import checked_number
 from gym_tdmc.envs.tabular import TabularEnv, entry_point
-from gym_tdmc.grid import GridLayout
-from gym_tdmc.mdp import Start, TabularMDP
-from gym_tdmc.mdp_checks import check_model_size
+from gym_tdmc.mdp.maps import GridLayout
+from gym_tdmc.mdp.model import Start, TabularMDP
+from gym_tdmc.mdp.validation import check_model_size
 
 LEFT, RIGHT = 0, 1
 """The two actions at the start of `maximization_bias`."""

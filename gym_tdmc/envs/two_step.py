@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 from numpy.typing import NDArray
 
-from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.checks import checked_number
 from gym_tdmc.dynamics.two_step import FIRST_END, TwoStepDynamics
 
 

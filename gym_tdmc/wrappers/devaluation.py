@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.compiler.fields import checked_number
+from gym_tdmc.any_env.layers import state_numbers
+from gym_tdmc.checks import checked_number
 from gym_tdmc.spaces import Indexer
-from gym_tdmc.stack import state_numbers
 
 
 def checked_worth(scale: float | None, value: float | None) -> tuple[float, float]:

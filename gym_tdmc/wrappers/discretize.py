@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gym_tdmc.limits import check_size
+from gym_tdmc.checks import check_size
 
 
 def per_dimension(name: str, value: ArrayLike, n_dimensions: int) -> NDArray[np.float64]:

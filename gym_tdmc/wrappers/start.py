@@ -5,9 +5,9 @@ from typing import Any
 
 import gymnasium as gym
 
+from gym_tdmc.any_env.layers import state_numbers
 from gym_tdmc.envs.tabular import TabularEnv
 from gym_tdmc.spaces import Indexer
-from gym_tdmc.stack import state_numbers
 
 
 class StartIn(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):

@@ -1,0 +1,429 @@
+"""`Agent`: SB3's interface around a rule."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import inspect
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_tdmc.checks import checked_number, one_of
+from gym_tdmc.compiler.batch import Batch
+from gym_tdmc.compiler.struct import restore
+from tdmc_agents.bases.attachment import Attached, checked_env, indexers
+from tdmc_agents.core.algorithms import check_settings
+from tdmc_agents.core.budget import Budget
+from tdmc_agents.core.episodes import Episodes
+from tdmc_agents.core.learner import NEVER, Learner
+from tdmc_agents.core.reserved import named_by_users
+from tdmc_agents.core.rule import Episode, Rule
+from tdmc_agents.core.schedules import Rate, VisitCount
+from tdmc_agents.core.settings import option
+from tdmc_agents.drivers.direct import Direct
+from tdmc_agents.drivers.offline import Rest, Revaluation, shares
+from tdmc_agents.drivers.position import PREDICTION, Position, child_seed
+from tdmc_agents.drivers.stepped import caller
+from tdmc_agents.drivers.training import Training
+from tdmc_agents.logs.logger import Logger, run_folder, write_hyperparameters
+from tdmc_agents.logs.reporting import ProgressBar, Statistics, TrainingLog, as_callbacks
+from tdmc_agents.storage import agent_file
+
+Tables = Callable[[str], NDArray[Any]]
+"""Gives a table by name: some of one agent's rows, or the stacked tables of many agents."""
+NETWORK_ATTRIBUTES = {
+    **dict.fromkeys(("policy", "q_net"), "Read q_table or greedy_policy, or call predict."),
+    **dict.fromkeys(("get_parameters", "set_parameters"), "Read or assign q_table, or use save and load."),
+    **dict.fromkeys(("device", "replay_buffer"), "Leave out the code that needs it."),
+    "lr_schedule": "Read learning_rate, or step_size(state, action) for the rate now.",
+    "ep_success_buffer": 'Read "is_success" from the infos in a callback.',
+}
+
+
+class Agent(Attached):
+    """What control agents and prediction agents share. `docs/agents.md` lists the keywords."""
+
+    last_backend: str | None = None
+    """How the last `learn` ran: "compiled", "stepped" or "python"."""
+    budget: Budget | None = None
+    episodes: Episodes
+    _custom_logger: Any = None
+    _explained = ""
+    _warns = True
+    _make_learner: Callable[[Any, int], Learner] = Learner
+
+    @option(VisitCount(start=0.5, scale=100.0))
+    def learning_rate(self, value: Any) -> Any:
+        """A number, a function of `progress_remaining`, or a `VisitCount`."""
+        self.alpha_schedule = Rate("learning_rate", value, 0, 1)
+        return self.alpha_schedule.schedule
+
+    @option("auto")
+    def backend(self, value: Any) -> str:
+        return one_of("backend", value, ("auto", "compiled", "stepped", "python"))
+
+    @option(100)
+    def stats_window_size(self, value: Any) -> int:
+        return checked_number("stats_window_size", value, int, 1)
+
+    @option(None)
+    def tensorboard_log(self, value: Any) -> str | None:
+        if value is not None and not isinstance(value, str | os.PathLike):
+            raise TypeError(f"tensorboard_log must be a folder or None, not {value!r}")
+        return None if value is None else os.fspath(value)
+
+    @option(0)
+    def verbose(self, value: Any) -> int:
+        return checked_number("verbose", int(value) if isinstance(value, bool) else value, int, 0)
+
+    def __init__(self, env: Any, *misplaced: Any, **settings: Any) -> None:
+        check_settings(type(self), settings)
+        env = checked_env(env)
+        if misplaced:
+            raise TypeError(f"After the environment, give settings by name, not as {misplaced[0]!r}")
+        self._observations, self._actions = indexers(env)
+        self._build(settings)
+        self.set_env(env)
+
+    def _build(self, settings: dict[str, Any]) -> None:
+        self.episode, self.episodes, self._logger = Episode(), Episodes(), Logger()
+        self._position = Position()
+        self._declare(settings, n_states=self._observations.size, n_actions=self._actions.size)
+        self.make_parts()
+        self.setup()
+        self._statistics = Statistics(self)
+        self._note_tables()
+
+    def _initial_table(self, values: Any) -> NDArray[np.float64]:
+        """`initial_q`, where it is given as a table."""
+        raise NotImplementedError
+
+    def _checked_initial(self, table: NDArray[np.float64], shape: tuple[int, ...]) -> NDArray[np.float64]:
+        if table.shape != shape or not np.isfinite(table).all():
+            fault = "values that are not finite" if table.shape == shape else f"the shape {table.shape}"
+            raise ValueError(f"initial_q must be a number or a table of shape {shape}, and this has {fault}")
+        if "initial_q" in named_by_users(type(self)):
+            raise ValueError(f"{type(self).__name__} reads initial_q as a number. Assign to its tables instead.")
+        table.flags.writeable = False
+        return table
+
+    def make_parts(self) -> None:
+        """Make the buffers, traces and queues that the class declares as parts."""
+
+    def setup(self) -> None:
+        """A hook for plain Python that runs once, after the settings are set and the tables are made."""
+
+    def _make_room(self, steps: int, batch: Batch | None = None) -> int:
+        """Grow what must hold this many more steps, in each copy of `batch` too. Returns how many there is room for."""
+        return NEVER
+
+    def _note_tables(self) -> None:
+        """Called before a user's code can edit the tables."""
+
+    def _reconcile(self, assigned: NDArray[Any] | None = None) -> None:
+        """Carry edits since then, or the table that has just been `assigned`, over to those that go with them."""
+
+    def _table_assigned(self, name: str) -> None:
+        self._reconcile(getattr(self, name))
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        restore(self, state)
+        self._note_tables()
+
+    def _snapshot(self) -> Self:
+        """A copy without an environment, as saving and loading would give."""
+        return copy.deepcopy(self, {id(self._position): self._position.without_env(self)})
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__}: {self.n_states} states, {self.n_actions} actions, {self.num_timesteps:,} steps>"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in super().__getstate__().items() if name != "_direct"}
+        return {**state, "_logger": Logger(), "_custom_logger": None}
+
+    def _check_hooks(self) -> None:
+        for hook in vars(self):
+            if inspect.isfunction(getattr(type(self), hook, None)) and (
+                hasattr(Rule, hook) or not hasattr(Agent, hook)
+            ):
+                raise TypeError(
+                    f"{hook} was replaced on one agent, where compiled code cannot see it. Write a subclass."
+                )
+
+    # Learning
+
+    def learn(
+        self,
+        total_timesteps: int | None = None,
+        callback: Any = None,
+        log_interval: int | None = None,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+        *,
+        total_episodes: int | None = None,
+    ) -> Self:
+        """Learn for a number of steps or of episodes, and return the agent.
+
+        With both, `total_timesteps` is a cap. `log_interval` counts episodes; by default a run logs 250 times.
+        With `reset_num_timesteps=False` the run goes on, in mid-episode too, and the budget is added to what is done.
+        """
+        done = (0, 0) if reset_num_timesteps else (self.num_timesteps, self.num_episodes)
+        budget = Budget.of(total_timesteps, total_episodes, *done)
+        if self.env is None:
+            raise ValueError("This agent has no environment. Give it one with load(path, env=env) or set_env(env).")
+        self._check_hooks()
+        callbacks = as_callbacks(callback) + [ProgressBar()] * bool(progress_bar)
+        callbacks.sort(key=lambda each: each.comes_last)
+        if log_interval is not None:
+            log_interval = checked_number("log_interval", log_interval, int, 1)
+        if self.tensorboard_log is not None or self.verbose or self._custom_logger is not None:
+            callbacks.append(TrainingLog(every_episodes=log_interval))
+        training = Training(self, budget, callbacks)
+        self._reconcile()
+        self._study_env()
+
+        with contextlib.ExitStack() as ending:
+            self._position.enter(self, new_episode=reset_num_timesteps)
+            ending.callback(self._position.leave)
+            ending.callback(self._note_tables)
+            if reset_num_timesteps:
+                self.num_timesteps, self.num_episodes, self.episodes = 0, 0, Episodes()
+            self._set_budget(budget)
+            tb_log_name = tb_log_name or type(self).__name__
+            self._open_logger(tb_log_name, reset_num_timesteps, callbacks, ending)
+            locals_ = {"self": self, "total_timesteps": budget.steps, "total_episodes": budget.episodes}
+            locals_ |= {
+                "tb_log_name": tb_log_name,
+                "log_interval": log_interval,
+                "reset_num_timesteps": reset_num_timesteps,
+            }
+            for each in callbacks:
+                each.init_callback(self)
+                each.on_training_start(dict(locals_), {})
+                ending.callback(each.on_training_end)
+            training.run()
+        return self
+
+    def _set_budget(self, budget: Budget) -> None:
+        self.budget, self.total_error = budget, 0.0
+        for name, value in budget.pace.items():
+            setattr(self, name, value)
+
+    def hold_schedules(self) -> None:
+        """Replace each schedule of progress with its last value, so that another `learn` does not start it again."""
+        self.learning_rate = self.alpha_schedule.held
+
+    def resume(self, **learn_arguments: Any) -> Self:
+        """Spend what is left of the last budget. The result is that of a run that was never interrupted."""
+        if self.budget is None:
+            raise ValueError("There is no run to resume: call learn first")
+        return self.learn(**self.budget.left(self.num_timesteps, self.num_episodes), **learn_arguments)
+
+    @functools.cached_property
+    def _direct(self) -> Direct:
+        return Direct(self)
+
+    def observe(
+        self,
+        obs: Any,
+        action: Any,
+        reward: float,
+        next_obs: Any,
+        terminated: bool,
+        truncated: bool = False,
+        next_action: Any = None,
+        *,
+        next_action_mask: Any = None,
+    ) -> None:
+        """Learn from one transition of your own, exactly as `learn` would.
+
+        A rule that needs the next action draws one if `next_action` is not given. An `obs` that is not the last
+        `next_obs` starts a new episode.
+        """
+        self._direct.observe(obs, action, reward, next_obs, terminated, truncated, next_action, next_action_mask)
+
+    def revalue(self, outcomes: Any = None, value: float | None = None, *, scale: float | None = None) -> Self:
+        """Tell the agent, away from the task, what an outcome is now worth. The arguments are `RewardDevaluation`'s.
+
+        An agent with a model of rewards revises it. One without has nothing to revise.
+        """
+        self._reconcile()
+        caller(self, Revaluation(self, outcomes, value, scale), "tell")()
+        self._note_tables()
+        return self
+
+    def rest(self, replays: int) -> Self:
+        """Let the agent replay this many remembered transitions, if it can, with no steps in the environment."""
+        think = caller(self, Rest(self), "think")
+        self._reconcile()
+        for share in shares(replays):
+            think(share)
+        self._note_tables()
+        return self
+
+    # Acting
+
+    @classmethod
+    def _greedy(cls, tables: Tables) -> NDArray[np.int64]:
+        raise NotImplementedError
+
+    @classmethod
+    def _values(cls, tables: Tables) -> NDArray[np.float64]:
+        raise NotImplementedError
+
+    @property
+    def greedy_policy(self) -> NDArray[np.int64]:
+        """The number of the best action in each state; of tied ones, the first."""
+        return self._greedy(self.__getattribute__)
+
+    @property
+    def values(self) -> NDArray[np.float64]:
+        """The estimated value of each state."""
+        return self._values(self.__getattribute__)
+
+    def _states(self, obs: Any) -> Any:
+        return (
+            self._observations.index(obs) if isinstance(obs, int | np.integer) else self._observations.indices(obs)[()]
+        )
+
+    def action_probabilities(self, obs: Any) -> NDArray[np.float64]:
+        """The probability of each action while exploring, for one observation or for each of a batch."""
+        return self._direct.probabilities(self._states(obs))
+
+    @functools.cached_property
+    def _predict_rng(self) -> np.random.Generator:
+        return np.random.default_rng(child_seed(self.seed, PREDICTION))
+
+    def _offering(self, state: int, mask: NDArray[np.bool_]) -> AbstractContextManager[None]:
+        """Inside, the state offers just these actions."""
+        raise NotImplementedError
+
+    def _greedy_among(self, state: int, mask: NDArray[np.bool_]) -> int:
+        raise NotImplementedError
+
+    def _action(self, state: int, rng: np.random.Generator | None, mask: NDArray[np.bool_]) -> int:
+        """The number of an action that the mask offers: greedy, or drawn with `rng`."""
+        if not mask.any():
+            raise ValueError(f"The mask offers no action for the observation {self._observations.element(state)!r}")
+        if rng is None:
+            return self._greedy_among(state, mask)
+        with self._offering(state, mask):
+            return self._direct.sample(state, rng)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[Any, Any]:
+        """An action for one observation, or an array of them for a batch, and `state` as it came.
+
+        It explores unless `deterministic`, with a random stream that learning does not use. `action_masks` says, as
+        in sb3-contrib, which actions are legal now, in place of the masks that the agent has met.
+        """
+        states, rng = self._states(observation), None if deterministic else self._predict_rng
+        if action_masks is not None:
+            one_mask = np.size(states) == 1 and (isinstance(action_masks, tuple) or np.ndim(action_masks) == 1)
+            rows = [action_masks] if one_mask else np.reshape(action_masks, (np.size(states), -1))
+            masks = [self._actions.mask(row, "action_masks", by_parts=True) for row in rows]
+            chosen = [self._action(each, rng, mask) for each, mask in zip(np.ravel(states), masks, strict=True)]
+            return self._actions.element(np.reshape(chosen, np.shape(states))), state
+        if rng is None:
+            return self._actions.element(self._greedy(lambda name: getattr(self, name)[states])), state
+        return self._actions.element(self._direct.sample(states, rng)), state
+
+    # Logging
+
+    @property
+    def logger(self) -> Any:
+        return self._logger if self._custom_logger is None else self._custom_logger
+
+    def set_logger(self, logger: Any) -> None:
+        """Log to this logger, such as one from SB3's `configure`, in place of `tensorboard_log` and `verbose`."""
+        self._custom_logger = logger
+
+    def _open_logger(self, name: str, new: bool, callbacks: list[Any], ending: contextlib.ExitStack) -> None:
+        self._statistics = Statistics(self)
+        if self._custom_logger is None:
+            folder = None if self.tensorboard_log is None else run_folder(self.tensorboard_log, name, new)
+            make = next((callback.make_logger for callback in callbacks if hasattr(callback, "make_logger")), Logger)
+            self._logger = make(folder, self.verbose)
+            ending.callback(self._logger.close)
+        if new and self.logger.get_dir() is not None:
+            shown = {key: value for key, value in self.settings.items() if key not in ("tensorboard_log", "verbose")}
+            shown |= {key: "a table" for key, value in shown.items() if isinstance(value, np.ndarray)}
+            write_hyperparameters(self.logger, {"algo": self.name, **shown})
+
+    def dump_logs(self) -> None:
+        """Write the training statistics now."""
+        self._statistics.record(self)
+        self.logger.dump(self.num_timesteps)
+
+    @property
+    def _typical_visits(self) -> int:
+        """Where a schedule by visit count is read for the log: at the mean count of the visited states."""
+        return self.num_timesteps // max(self.n_visited, 1)
+
+    @property
+    def ep_info_buffer(self) -> list[dict[str, Any]]:
+        """The latest episodes, in SB3's form."""
+        recent, now = slice(-self.stats_window_size, None), round(time.perf_counter() - self._statistics.started, 6)
+        episodes = zip(self.episodes.returns[recent].tolist(), self.episodes.lengths[recent].tolist(), strict=True)
+        return [{"r": total, "l": length, "t": now} for total, length in episodes]
+
+    # What SB3's callbacks read from a model
+
+    @property
+    def _total_timesteps(self) -> int:
+        return 0 if self.budget is None else self.budget.steps
+
+    @property
+    def _current_progress_remaining(self) -> float:
+        return 1 - self.progress()
+
+    @property
+    def _episode_num(self) -> int:
+        return self.num_episodes
+
+    @property
+    def _n_updates(self) -> int:
+        return self.num_timesteps
+
+    @property
+    def start_time(self) -> int:
+        """When the last `learn` began, as `time.time_ns` gave it."""
+        return self._statistics.start_time
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in NETWORK_ATTRIBUTES:
+                raise AttributeError(f"A tabular agent has no {name}, unlike SB3's models. {NETWORK_ATTRIBUTES[name]}")
+            return object.__getattribute__(self, name)
+
+    # Files
+
+    def save(self, path: str | os.PathLike[str] | BinaryIO) -> None:
+        """Write the agent to a zip file, all or nothing. ".zip" is added to a name that has no suffix."""
+        self._reconcile()
+        agent_file.save(self, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str] | BinaryIO, env: Any = None, **settings: Any) -> Self:
+        """Read a saved agent. Without `env` it can predict but not learn. `settings` replace the saved ones.
+
+        `Agent.load` opens a file of any agent that has a name.
+        """
+        return agent_file.load(cls, path, env, settings)

@@ -1,0 +1,218 @@
+"""`ControlAgent`: the base of every agent that learns how to act."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_tdmc.checks import checked_number, one_of
+from gym_tdmc.compiler.fields import Part, Table, Variable
+from gym_tdmc.dynamics.models import known_masks
+from tdmc_agents.bases.agent import Agent, Tables
+from tdmc_agents.core.exploration import UCB, EpsilonGreedy, Exploration, Softmax
+from tdmc_agents.core.schedules import Linear
+from tdmc_agents.core.settings import Option, option
+
+EPSILON_KEYWORDS = ("exploration_initial_eps", "exploration_final_eps", "exploration_fraction")
+
+
+def _epsilon_keyword(position: int, default: float) -> Option:
+    name = EPSILON_KEYWORDS[position]
+
+    def accept(agent: ControlAgent, value: Any) -> float:
+        vars(agent)[name] = checked_number(name, value, float, 0, 1)
+        if "exploration" in vars(agent):
+            agent.exploration = None
+        return vars(agent)[name]
+
+    return Option(default, accept)
+
+
+class ControlAgent(Agent):
+    """Keeps `q_table` and acts on it. A subclass defines `update`, and may add settings and tables."""
+
+    q_table = Table("n_states", "n_actions", fill="initial_q")
+    action_masks = Table("n_states", "n_actions", dtype=np.bool_, fill=True)
+    """Which actions each state offers, as far as the agent knows."""
+    masked = Variable(False, specialize=True)
+    random_ties = Variable(True, saved=False)
+    explorer = Part[Exploration](saved=False)
+    _initial_masks: NDArray[np.bool_] | None = None
+    _q_table_from = ""
+    """What `q_table` is worked out from, in an agent that cannot work that out from `q_table`."""
+
+    exploration_initial_eps = _epsilon_keyword(0, 1.0)
+    exploration_final_eps = _epsilon_keyword(1, 0.05)
+    exploration_fraction = _epsilon_keyword(2, 0.5)
+
+    @option(None)
+    def exploration(self, value: Any) -> Exploration | None:
+        """`EpsilonGreedy`, `Softmax` or `UCB`. None is epsilon-greedy as the three keywords above describe it."""
+        if value is not None and type(value) not in (EpsilonGreedy, Softmax, UCB):
+            raise TypeError(f"exploration must be EpsilonGreedy(...), Softmax(...) or UCB(...), not {value!r}")
+        self.explorer = value or EpsilonGreedy(Linear(*(getattr(self, name) for name in EPSILON_KEYWORDS)))
+        return value
+
+    @option("random")
+    def tie_break(self, value: Any) -> str:
+        self.random_ties = one_of("tie_break", value, ("random", "first")) == "random"
+        return value
+
+    @option(True)
+    def mask_actions(self, value: Any) -> bool:
+        """Whether the environment's `action_masks()` and `info["action_mask"]` are honoured."""
+        if not checked_number("mask_actions", value, bool):
+            self.action_masks[:], self.masked = True, False
+        return bool(value)
+
+    def _build(self, settings: dict[str, Any]) -> None:
+        if epsilon := [name for name in EPSILON_KEYWORDS if name in settings]:
+            if settings.get("exploration") is not None:
+                raise ValueError(f"Give exploration or {epsilon[0]}, not both")
+            settings = {**settings, "exploration": None}
+        super()._build(settings)
+        if self._initial_masks is not None and self.mask_actions:
+            self.action_masks, self.masked = self._initial_masks, not self._initial_masks.all()
+
+    def _initial_table(self, values: Any) -> NDArray[np.float64]:
+        """As in a `Solution`, -inf marks an action that is not offered. It starts as its state's worst."""
+        table = np.array(values, np.float64)
+        if table.shape == (self.n_states, self.n_actions) and (closed := np.isneginf(table)).any():
+            self._initial_masks = ~closed | closed.all(axis=1, keepdims=True)
+            least = np.where(closed, np.inf, table).min(axis=1, keepdims=True)
+            table = np.where(closed, np.where(closed.all(axis=1, keepdims=True), 0.0, least), table)
+        return self._checked_initial(table, (self.n_states, self.n_actions))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "q_table" and self._q_table_from:
+            raise AttributeError(
+                f"{type(self).__name__} works its q_table out from {self._q_table_from}, so an assigned one would "
+                "not last. To start from a table, use an agent such as QLearning."
+            )
+        super().__setattr__(name, value)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        unused = () if self.exploration is None else EPSILON_KEYWORDS
+        return {name: value for name, value in super().settings.items() if name not in unused}
+
+    @property
+    def exploration_rate(self) -> float | None:
+        """Epsilon now, if the agent is epsilon-greedy."""
+        if not isinstance(self.explorer, EpsilonGreedy):
+            return None
+        return float(self.explorer.rate.at(self.progress(), self._typical_visits))
+
+    def hold_schedules(self) -> None:
+        super().hold_schedules()
+        self.exploration = type(self.explorer)(self.explorer.rate.held)
+
+    def knowledge(self, env: Any) -> dict[str, Any]:
+        masks = known_masks(env) if self.mask_actions else None
+        if masks is None or (masks.all() and not self.masked):
+            return {}
+        return {"action_masks": masks, "masked": not masks.all()}
+
+    @property
+    def _honours_masks(self) -> bool:
+        return self.mask_actions
+
+    def _note_mask(self, state: int, mask: NDArray[np.bool_]) -> None:
+        if mask.any():  # a state that offers nothing ends the episode, so its mask says nothing
+            self.action_masks[state] = mask
+            if not self.masked:
+                self.masked = not mask.all()
+
+    @contextlib.contextmanager
+    def _offering(self, state: int, mask: NDArray[np.bool_]) -> Iterator[None]:
+        before = self.action_masks[state].copy(), self.masked
+        self.action_masks[state], self.masked = mask, True
+        try:
+            yield
+        finally:
+            self.action_masks[state], self.masked = before
+
+    def _greedy_among(self, state: int, mask: NDArray[np.bool_]) -> int:
+        action = int(self._greedy(lambda name: mask if name == "action_masks" else getattr(self, name)[state]))
+        return action if mask[action] else int(np.where(mask, self.q_table[state], -np.inf).argmax())
+
+    @classmethod
+    def _offered_values(cls, tables: Tables) -> NDArray[np.float64]:
+        return np.where(tables("action_masks"), tables("q_table"), -np.inf)
+
+    @classmethod
+    def _greedy(cls, tables: Tables) -> NDArray[np.int64]:
+        return cls._offered_values(tables).argmax(axis=-1)
+
+    @classmethod
+    def _values(cls, tables: Tables) -> NDArray[np.float64]:
+        return cls._offered_values(tables).max(axis=-1)
+
+    # Hooks
+
+    def preference(self, state: int, action: int) -> float:
+        """What exploration ranks the actions by."""
+        return self.q_table[state, action]
+
+    def choose(self, state: int) -> int:
+        return self.explorer.choose(self, state)
+
+    def weigh(self, state: int) -> None:
+        self.explorer.weigh(self, state)
+
+    # For rules to call
+
+    def offers(self, state: int, action: int) -> bool:
+        return self.action_masks[state, action] if self.masked else True
+
+    def n_offered(self, state: int) -> int:
+        count = 0
+        for action in range(self.n_actions):
+            count += self.offers(state, action)
+        return count
+
+    def random_action(self, state: int) -> int:
+        """One of the offered actions, each as likely."""
+        chosen = self.rng.pick(self.n_offered(state))
+        if self.masked:
+            for action in range(self.n_actions):
+                chosen += (action <= chosen) & (not self.offers(state, action))
+        return chosen
+
+    def max_value(self, state: int) -> float:
+        """max_a Q(state, a), over the offered actions."""
+        return self.best_value(self.q_table, state)
+
+    def best_value(self, table: Any, state: int) -> float:
+        """The highest `table[state, action]` among the offered actions."""
+        best = table[state, 0] if self.offers(state, 0) else -math.inf
+        for action in range(1, self.n_actions):
+            value = table[state, action] if self.offers(state, action) else -math.inf
+            best = value if value > best else best
+        return best
+
+    def best_action(self, table: Any, state: int) -> int:
+        """The first of the offered actions for which `table[state, action]` is highest."""
+        best, chosen = -math.inf, 0
+        for action in range(self.n_actions):
+            value = table[state, action] if self.offers(state, action) else -math.inf
+            best, chosen = (value, action) if value > best else (best, chosen)
+        return chosen
+
+    def expected_value(self, state: int) -> float:
+        """The mean of Q(state, a) under the exploring policy."""
+        self.weigh(state)
+        value = 0.0
+        for action in range(self.n_actions):
+            value += self.chances[action] * self.q_table[state, action]
+        return value
+
+    def error(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
+        """Q-learning's TD error, for a rule that has none of its own to report."""
+        future = 0.0 if terminated else self.max_value(next_state)
+        return reward + self.gamma * future - self.q_table[state, action]

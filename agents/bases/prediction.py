@@ -1,0 +1,90 @@
+"""`PredictionAgent`: the base of the agents that estimate the state values of a given policy."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_tdmc.compiler.fields import Table
+from gym_tdmc.spaces import Indexer
+from tdmc_agents.bases.agent import Agent, Tables
+from tdmc_agents.core.settings import option
+
+
+def greedy_policy_of(model: Any, observations: Indexer, actions: Indexer) -> NDArray[np.int64]:
+    """The number of the action that one of our agents, or an SB3 model, takes greedily in each state."""
+    if hasattr(model, "greedy_policy"):
+        return model.greedy_policy
+    return actions.indices(model.predict(observations.element(np.arange(observations.size)), deterministic=True)[0])
+
+
+class PredictionAgent(Agent):
+    """Follows `policy` and keeps `v_table`, which `values` returns."""
+
+    v_table = Table("n_states", fill="initial_q")
+    policy_table = Table("n_states", "n_actions")
+
+    @option(None)
+    def policy(self, policy: Any) -> NDArray[np.float64]:
+        """An action or probabilities for each state, a function of the observation that gives either, or an agent.
+
+        An agent stands for its greedy policy. None is uniform.
+        """
+        shape = self.policy_table.shape
+        if hasattr(policy, "predict"):
+            policy = greedy_policy_of(policy, self._observations, self._actions)
+        elif callable(policy):
+            answers = [policy(self._observations.element(state)) for state in range(shape[0])]
+            are_actions = np.shape(answers[0]) == self.action_space.shape and np.shape(answers[0]) != shape[1:]
+            policy = [self._actions.index(np.asarray(answer)) for answer in answers] if are_actions else answers
+        table = np.full(shape, 1 / shape[1]) if policy is None else np.asarray(policy, dtype=np.float64)
+        if table.shape == shape[:1]:
+            table = (table[:, None] == np.arange(shape[1])).astype(np.float64)
+        elif table.shape != shape:
+            raise ValueError(f"policy must be {shape[0]} actions, or probabilities of shape {shape}, not {table.shape}")
+        for state in np.flatnonzero(~((table >= 0).all(axis=1) & (np.abs(table.sum(axis=1) - 1) < 1e-6)))[:1]:
+            raise ValueError(
+                f"In state {state} the policy is {np.asarray(policy)[state].tolist()}. "
+                f"It must be an action from 0 to {shape[1] - 1}, or probabilities that sum to 1."
+            )
+        self.policy_table[:] = table
+        return self.policy_table
+
+    def _initial_table(self, values: Any) -> NDArray[np.float64]:
+        return self._checked_initial(np.array(values, np.float64), (self.n_states,))
+
+    @contextlib.contextmanager
+    def _offering(self, state: int, mask: NDArray[np.bool_]) -> Iterator[None]:
+        before = self.policy_table[state].copy()
+        if not (total := before[mask].sum()):
+            raise ValueError(f"In state {state} the policy takes none of the actions that action_masks offers")
+        self.policy_table[state] = before * mask / total
+        try:
+            yield
+        finally:
+            self.policy_table[state] = before
+
+    def _greedy_among(self, state: int, mask: NDArray[np.bool_]) -> int:
+        with self._offering(state, mask):
+            return int(self.policy_table[state].argmax())
+
+    @classmethod
+    def _greedy(cls, tables: Tables) -> NDArray[np.int64]:
+        return tables("policy_table").argmax(axis=-1)
+
+    @classmethod
+    def _values(cls, tables: Tables) -> NDArray[np.float64]:
+        return tables("v_table")
+
+    def weigh(self, state: int) -> None:
+        for action in range(self.n_actions):
+            self.chances[action] = self.policy_table[state, action]
+
+    def state_step_size(self, state: int) -> float:
+        """The learning rate for this state, now."""
+        return self.step_size_at(self.state_visits(state) if self.alpha_schedule.by_visits else 1)
+
+    def future(self, state: int, terminated: bool) -> float:
+        return 0.0 if terminated else self.v_table[state]

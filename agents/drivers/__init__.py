@@ -1,0 +1,1 @@
+"""Who feeds a rule its steps, and the training loop that chooses among them."""

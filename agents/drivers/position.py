@@ -1,0 +1,212 @@
+"""`Position`: where an agent stands in its environment, and whether its episode can go on from there."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from gym_tdmc.any_env import interface
+from gym_tdmc.any_env.attributes import episode_state, summary
+from gym_tdmc.any_env.copying import faithful
+from gym_tdmc.any_env.layers import Env, class_name, layers, mask_method
+from gym_tdmc.any_env.randomness import GlobalStreams, may_draw_globally
+from gym_tdmc.any_env.vectors import Arrival, Copies, is_vector, local_copies, only_copy, vector_layers
+from gym_tdmc.compiler.struct import restore, state_of
+from gym_tdmc.dynamics.base import NotCompilableError
+from gym_tdmc.dynamics.world import DYNAMICS, World
+from gym_tdmc.recipes import recipe_of
+
+TRAINING, PREDICTION, LATER_ENVIRONMENT, GLOBAL_STREAMS = range(4)
+
+
+def child_seed(seed: int | None, *purpose: int) -> np.random.SeedSequence:
+    """A stream apart from `default_rng(seed)`, which is the environment's."""
+    return np.random.SeedSequence(seed, spawn_key=purpose)
+
+
+class StoredWorld(NamedTuple):
+    """The state of an environment that compiles, by the dotted paths of its `World`, and which environment it was."""
+
+    kind: str
+    id: str | None
+    state: dict[str, Any]
+
+    @classmethod
+    def of(cls, env: Env, state: dict[str, Any]) -> StoredWorld:
+        return cls(type(env.unwrapped).__name__, getattr(env.unwrapped.spec, "id", None), state)
+
+    def put_into(self, env: Any) -> World | None:
+        """The environment's twin in this state, or None if it is another environment. `env` is only read."""
+        if is_vector(env) or self[:2] != self.of(env, {})[:2]:
+            return None
+        try:
+            world = World(env)
+        except NotCompilableError:
+            return None
+        restore(world, state_of(world) | self.state)
+        return world
+
+
+def _footprint(env: Any, thorough: bool) -> Any:
+    """Something that changes if anyone steps or resets the environment. Only if `thorough` does it ask a process."""
+    if is_vector(env):
+        if copies := local_copies(env):
+            return [_footprint(each, thorough) for each in copies]
+        holder = vector_layers(env)[-1]
+        generators = holder.get_attr("np_random") if thorough and hasattr(holder, "get_attr") else ()
+        # SB3 makes a new `reset_infos` on each step and reset. Keeping this one keeps its id from being used again.
+        infos, latest = getattr(holder, "reset_infos", None), getattr(holder, "observations", None)
+        return id(infos), [infos], summary(latest), [repr(each.bit_generator.state) for each in generators]
+    stack = layers(env)
+    clocks = [layer._elapsed_steps for layer in stack if isinstance(layer, gym.wrappers.TimeLimit)]
+    if dynamics := DYNAMICS.get(class_name(stack[-1])):
+        return dynamics.place_of(stack[-1]), clocks
+    generator = stack[-1]._np_random
+    return generator and repr(generator.bit_generator.state), clocks, episode_state(stack[-1])
+
+
+class Position:
+    """The episode in progress is the agent's own `episode`. This knows whether the environment agrees with it."""
+
+    def __init__(self) -> None:
+        self.env: Any = None
+        self.vec_env: Any = None
+        """The SB3 `VecEnv` that `env` came in, or that was made around it."""
+        self.next_seed: int | None = None
+        """The seed for the environment's next reset, if that is to have one."""
+        self.observing = False
+        """Whether the episode in progress came through `observe`, and so is not the environment's."""
+        self.stored: StoredWorld | None = None
+        """A state to put the environment in when learning goes on."""
+        self.stored_recipe: dict[str, Any] | None = None
+        self.copies: list[dict[str, Any]] = []
+        """For each copy of a vector environment, the agent's fields that belong to that copy's episode."""
+        self._left_as: tuple[bool, Any] | None = None
+        self._streams: GlobalStreams | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "env": faithful(self.env), "vec_env": None}
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        return self.stored_recipe if self.env is None else recipe_of(self.env)
+
+    def reseed(self, agent: Any, seed: int | None) -> None:
+        self.next_seed, self.stored, self._streams = seed, None, None
+        self.abandon(agent)
+
+    def move(self, agent: Any, given: Any, force_reset: bool) -> None:
+        """Go to another environment. One that is not the same inside gets a seed of its own."""
+        env = only_copy(given)
+        same_base = self.env is not None and self.env.unwrapped is env.unwrapped
+        if self.env is not None and (force_reset or not same_base):
+            self.abandon(agent)
+            self.stored = None
+        if agent.seed is not None and self.next_seed is None and not same_base:
+            self.next_seed = int(child_seed(agent.seed, LATER_ENVIRONMENT, agent.num_timesteps).generate_state(1)[0])
+        self.env, self.vec_env = env, given if hasattr(given, "env_method") else None
+
+    def keep_stream(self) -> None:
+        """Go on with the random stream that the environment has now."""
+        self.next_seed = None
+
+    def resume_from(self, stored: StoredWorld) -> None:
+        self.stored, self.next_seed = stored, None
+
+    def abandon(self, agent: Any) -> None:
+        """Drop the episode in progress."""
+        agent.episode.state, self.copies = -1, []
+
+    def observe(self, agent: Any, state: int) -> None:
+        """Be in a state that the user reports. That starts an episode, unless the last report ended there."""
+        if agent.episode.state != state or not self.observing:
+            agent.episode.start(state)
+        self.observing, self.stored = True, None
+
+    def seeded_globals(self, agent: Any) -> Callable[[], AbstractContextManager[None]]:
+        """A context in which to call the environment, where the agent's seed fixes the global random streams too."""
+        if agent.seed is None or not may_draw_globally(self.env):
+            return contextlib.nullcontext
+        if self._streams is None:
+            self._streams = GlobalStreams(child_seed(agent.seed, GLOBAL_STREAMS, agent.num_timesteps))
+        return functools.partial(self._streams.entered, self.env)
+
+    def _is_as_left(self) -> bool:
+        if self.observing:
+            return False
+        return self._left_as is None or self._left_as[1] == _footprint(self.env, self._left_as[0])
+
+    def leave(self, thorough: bool = True) -> None:
+        """Note how the environment is, before other code can get at it."""
+        if self._is_as_left():
+            self._left_as = thorough, _footprint(self.env, thorough)
+
+    def enter(self, agent: Any, new_episode: bool) -> bool:
+        """Make the agent and the environment agree on the current state. Returns whether that took a reset."""
+        if self.stored is not None:
+            self._restore(agent, self.stored.put_into(self.env))
+        elif not self._is_as_left():
+            self.abandon(agent)
+        self._left_as, self.stored, self.observing = None, None, False
+        if not new_episode and (self.copies if is_vector(self.env) else agent.episode.state >= 0):
+            return False
+        seed, self.next_seed = self.next_seed, None
+        with self.seeded_globals(agent)():
+            if is_vector(self.env):
+                self._reset_copies(agent, seed)
+            else:
+                self._reset(agent, seed)
+        return True
+
+    def _reset(self, agent: Any, seed: int | None) -> None:
+        options = {}
+        if self.vec_env is not None:  # SB3 keeps a seed and options for the next reset
+            seed = self.vec_env._seeds[0] if seed is None else seed
+            options = {"options": self.vec_env._options[0]} if self.vec_env._options[0] else {}
+            self.vec_env._reset_seeds()
+            self.vec_env._reset_options()
+        obs, info = interface.reset(self.env, seed=seed, **options)
+        masks = mask_method(self.env) if agent._honours_masks else None
+        agent._arrive(Arrival(obs, info, masks() if masks else None))
+
+    def _reset_copies(self, agent: Any, seed: int | None) -> None:
+        """Start an episode in every copy, each with its own traces, buffers and pending action."""
+        self.copies, episodic = [], [name for name, field in agent._fields.items() if field.episodic]
+        for arrival in Copies(self.env, agent._honours_masks).reset(seed):
+            agent._arrive(arrival)
+            self.copies.append({name: copy.deepcopy(getattr(agent, name)) for name in episodic})
+
+    def _restore(self, agent: Any, world: World | None) -> None:
+        if world is None:
+            self.abandon(agent)
+            return
+        self.env.reset()  # the wrappers must have seen one
+        world.write()
+        for tell, recorder in world.recorders:
+            tell(recorder, np.zeros(0), np.zeros(0, int), agent.episode.total, agent.episode.length, 0.0)
+        self.next_seed = None
+
+    def world(self, agent: Any) -> StoredWorld | None:
+        """The environment's state, if a later run can be put back into it."""
+        if self.stored is not None or self.env is None:
+            return self.stored
+        if is_vector(self.env) or agent.episode.state < 0 or not self._is_as_left():
+            return None
+        try:
+            return StoredWorld.of(self.env, state_of(World(self.env)))
+        except NotCompilableError:
+            return None
+
+    def without_env(self, agent: Any) -> Position:
+        """This position, as a saved file keeps it."""
+        position = Position()
+        position.stored, position.stored_recipe = copy.deepcopy(self.world(agent)), self.recipe
+        position.next_seed, position.observing = self.next_seed, self.observing
+        return position

@@ -1,0 +1,180 @@
+"""The stepped driver: the real `env.step`, and one call into the rule for each step."""
+
+from __future__ import annotations
+
+import functools
+import typing
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+
+from gym_tdmc.any_env import interface
+from gym_tdmc.any_env.layers import mask_method
+from gym_tdmc.any_env.vectors import Arrival
+from gym_tdmc.compiler.native import Native, StaleKernelError
+from gym_tdmc.compiler.struct import Struct
+from tdmc_agents.core.learner import BAD_REWARD, BAD_STATE, RESET, RESUMED, STEPPED, Learner
+
+if TYPE_CHECKING:
+    from tdmc_agents.bases.agent import Agent
+
+
+class Interpreted:
+    """Stands in for `Native` when the rule is to run as plain Python."""
+
+    def __init__(self, target: Struct, method: str) -> None:
+        self.method = getattr(target, method)
+        self.kinds = [kind for name, kind in typing.get_type_hints(self.method).items() if name != "return"]
+
+    def choose(self) -> None:
+        pass
+
+    def call(self, args: tuple[Any, ...]) -> Any:
+        """The arguments become Python's own types, as they do on their way into compiled code."""
+        return self.method(*[kind(value) for kind, value in zip(self.kinds, args, strict=True)])
+
+    def __call__(self, *args: Any) -> Any:
+        return self.call(args)
+
+
+def caller(agent: Agent, target: Struct, method: str) -> Native | Interpreted:
+    return Interpreted(target, method) if agent.backend == "python" else Native(target, method, specialize=False)
+
+
+def refuse(agent: Agent, answer: int, obs: Any, reward: Any) -> None:
+    """Raise the error that goes with an answer from `Learner.relay`, if one does."""
+    if answer == BAD_STATE:
+        raise ValueError(
+            f"At step {agent.num_timesteps + 1}, the observation {obs!r} is outside {agent.observation_space}"
+        )
+    if answer == BAD_REWARD:
+        raise ValueError(
+            f"At step {agent.num_timesteps + 1}, the reward is {reward!r}. Rewards must be finite numbers."
+        )
+
+
+def _number(reward: Any) -> float:
+    """The reward as a float, or NaN if it is no number, which `relay` then refuses."""
+    try:
+        return float(reward)
+    except (TypeError, ValueError):
+        return np.nan
+
+
+def _action_maker(agent: Agent) -> Callable[[int], Any]:
+    space = agent.action_space
+    if isinstance(space, gym.spaces.Discrete):
+        return range(int(space.start), int(space.start) + int(space.n)).__getitem__
+    return agent._actions.element
+
+
+def sb3_info(arrival: Arrival, terminated: Any, truncated: Any, ended: tuple[float, int] | None) -> dict[str, Any]:
+    """A step's info with what SB3 adds to it. `ended` is the return and the length of an episode that it ended."""
+    info = {**arrival.info, "TimeLimit.truncated": bool(truncated and not terminated)}
+    if ended is None:
+        return info
+    return {"episode": {"r": ended[0], "l": ended[1]}, **info, "terminal_observation": arrival.obs}
+
+
+class SteppedDriver:
+    name = "stepped"
+
+    def __init__(self, agent: Agent, learner: Learner) -> None:
+        self.agent, self.learner, self.n_states = agent, learner, agent.n_states
+        self.relay = caller(agent, learner, "relay")
+        self.index, self.make_action = agent._observations.quick_index(), _action_maker(agent)
+        self.honours_masks = agent._honours_masks
+        self.masks_seen: dict[Any, bytes] = {}
+        self.last: tuple[Any, ...] = ()
+        self.hurried = False
+
+    def hurry(self) -> None:
+        """End `run` after the current step. A signal handler may call this at any moment."""
+        self.hurried = True
+        self.learner.allow(0, 0)
+
+    def state(self, obs: Any) -> int:
+        """The number of an observation, or an error if it has none."""
+        try:
+            if 0 <= (state := self.index(obs)) < self.n_states:
+                return state
+        except TypeError:
+            pass
+        return self.agent._observations.index(obs)
+
+    def note_mask(self, obs: Any, mask: Any) -> None:
+        state, signature = self.state(obs), mask.tobytes() if type(mask) is np.ndarray else None
+        if signature is None or self.masks_seen.get(state) != signature:
+            self.agent._note_mask(state, self.agent._actions.mask(mask, 'info["action_mask"]'))
+            self.masks_seen[state] = signature or b""
+
+    def note_masks(self, obs: Any, info: dict[str, Any], method: Callable[[], Any] | None) -> None:
+        mask = info["action_mask"] if method is None else Arrival(obs, info, method()).offered(self.agent._actions)
+        if self.honours_masks and mask is not None:
+            self.note_mask(obs, mask)
+
+    def tell(self, event: int, obs: Any, reward: Any = 0.0, terminated: Any = False, truncated: Any = False) -> int:
+        """`relay`, with every check that gives a clear error."""
+        answer = self.relay(event, self.state(obs), _number(reward), bool(terminated), bool(truncated))
+        refuse(self.agent, answer, obs, reward)
+        return answer
+
+    @functools.cached_property
+    def seeded_globals(self) -> Callable[[], AbstractContextManager[None]]:
+        return self.agent._position.seeded_globals(self.agent)
+
+    def run(self, steps: int, episodes: int) -> None:
+        """Take up to so many steps and episodes."""
+        with self.seeded_globals(), interface.explaining_old_steps():
+            self.take_steps(steps, episodes)
+
+    def take_steps(self, steps: int, episodes: int) -> None:
+        self.learner.allow(steps, episodes)
+        if self.hurried:
+            self.hurried = False
+            return
+        env, index, make_action = self.agent.env, self.index, self.make_action
+        action = self.relay(RESUMED, 0, 0.0, False, False)
+        step, relay, masks = env.step, self.relay.call, mask_method(env) if self.honours_masks else None
+        while action >= 0:
+            taken = make_action(action)
+            obs, reward, terminated, truncated, info = step(taken)
+            if (masks or (info and "action_mask" in info)) and not terminated:
+                self.note_masks(obs, info or {}, masks)
+            try:
+                event = STEPPED, index(obs), float(reward), terminated, truncated
+            except (TypeError, ValueError):
+                event = STEPPED, self.state(obs), _number(reward), terminated, truncated
+            try:
+                action = relay(event)
+            except (OverflowError, StaleKernelError) as error:
+                if isinstance(error, OverflowError) and 0 <= event[1] < self.n_states:
+                    raise  # from the rule, and not from an observation that is too large for a word
+                action, relay = self.tell(STEPPED, obs, reward, terminated, truncated), self.relay.call
+            if action < 0:
+                if action < -1:
+                    refuse(self.agent, action, obs, reward)
+                new_obs = obs
+                if terminated or truncated:
+                    new_obs, first_info = env.reset()
+                    if masks or "action_mask" in first_info:
+                        self.note_masks(new_obs, first_info, masks)
+                    action = self.tell(RESET, new_obs)
+                self.last = taken, obs, reward, terminated, truncated, info, new_obs
+
+    def transition(self) -> dict[str, Any]:
+        """The last step, as the locals that SB3's callbacks read."""
+        taken, obs, reward, terminated, truncated, info, new_obs = self.last
+        episodes = self.agent.episodes
+        ended = (episodes.returns[-1], episodes.lengths[-1]) if terminated or truncated else None
+        observations = self.agent._observations
+        return {
+            "new_obs": observations.element(np.array([self.index(new_obs)])),
+            "actions": np.array([taken]),
+            "rewards": np.array([reward], np.float32),
+            "dones": np.array([terminated or truncated]),
+            "infos": [sb3_info(Arrival(obs, info or {}), terminated, truncated, ended)],
+        }

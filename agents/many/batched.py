@@ -1,0 +1,217 @@
+"""`BatchedCohort`: a cohort whose tables are stacked, and whose seeds all run in one compiled call."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_tdmc.any_env.layers import Env
+from gym_tdmc.compiler.batch import Batch
+from gym_tdmc.compiler.fields import Part
+from gym_tdmc.compiler.identity import is_ours
+from gym_tdmc.compiler.native import Native
+from gym_tdmc.compiler.struct import state_of
+from gym_tdmc.dynamics.base import NotCompilableError
+from gym_tdmc.dynamics.table import TableDynamics
+from gym_tdmc.dynamics.world import World
+from tdmc_agents.bases.agent import Agent
+from tdmc_agents.bases.control import EPSILON_KEYWORDS, ControlAgent
+from tdmc_agents.core.algorithms import check_settings
+from tdmc_agents.core.budget import Budget
+from tdmc_agents.core.settings import Setting
+from tdmc_agents.drivers.compiled import Loop, Pace, PairedLoops
+from tdmc_agents.drivers.direct import PolicyQuery
+from tdmc_agents.drivers.offline import Rest, Revaluation, shares
+from tdmc_agents.drivers.position import TRAINING, StoredWorld
+from tdmc_agents.drivers.training import check_finite
+from tdmc_agents.measures.cohort import Cohort, Measure, stacked
+from tdmc_agents.measures.tally import EpisodeTally
+from tdmc_agents.run import Run
+
+MOST_EPISODES_A_CHUNK = 2**18
+SCHEDULED = ("learning_rate", "exploration", *EPSILON_KEYWORDS)
+
+
+def compiles(design: Run, env: Env) -> bool:
+    if not design.algo.tabular or design.settings.get("backend", "auto") not in ("auto", "compiled"):
+        return False
+    try:
+        World(env)
+    except NotCompilableError:
+        return False
+    return True
+
+
+def can_batch(design: Run, env: Env) -> bool:
+    """Whether one agent can stand for all the seeds: no Python of the user's would be skipped."""
+    if not compiles(design, env) or World(env).recorders:
+        return False
+    hooks = [getattr(design.algo, name) for name in ("__init__", "setup", "learn", "knowledge")]
+    hooks += [design.algo.greedy_policy.fget, design.algo.values.fget]
+    return all(map(is_ours, hooks))
+
+
+def _runner(loops: Batch, in_pairs: bool) -> Callable[[], Any]:
+    """A function that runs every loop until it pauses."""
+    singly = Native(loops, "run")
+    if not in_pairs:
+        return singly
+    half, template = loops.n // 2, cast(Loop, loops.template)
+    halves = {"first": loops.rows(slice(0, half)), "second": loops.rows(slice(half, 2 * half))}
+    paired = Native(Batch(PairedLoops(template), half, **halves), "run")
+    return lambda: paired() + singly()
+
+
+class BatchedCohort(Cohort):
+    """`env` is only read, so threads can share it. Setting `cancelled` ends `learn` at its next chunk."""
+
+    def __init__(self, design: Run, seeds: Sequence[int], env: Env, cancelled: threading.Event | None = None) -> None:
+        self.design, self.seeds, self.env, self.cancelled = design, seeds, env, cancelled
+        self.template = design.make_agent(0, env)
+        self.agents = Batch(self.template, len(seeds))
+        self.worlds = Batch(World(env).as_if_seeded(), len(seeds))
+        for streams, child in ((self.agents["rng"], TRAINING), (self.worlds["rng"], -1)):
+            streams["low"] = seeds
+            Native(streams, "reseed")(child)
+        self.tables: Any = self.agents
+
+    @property
+    def gamma(self) -> float:
+        return self.template.gamma
+
+    @property
+    def greedy_policy(self) -> NDArray[np.int64]:
+        return self.template._greedy(self.table)
+
+    @property
+    def values(self) -> NDArray[np.float64]:
+        return np.array(self.template._values(self.table))
+
+    def table(self, name: str) -> NDArray[Any]:
+        return self.tables[name]
+
+    def action_probabilities(self, state: int) -> NDArray[np.float64]:
+        if not hasattr(self, "agents"):
+            return super().action_probabilities(state)
+        polls = self._around(PolicyQuery(self.template, 1))
+        polls["states"] = state
+        Native(polls, "ask")(1)
+        return polls["answers"][:, 0]
+
+    def _gains_from_pairs(self) -> bool:
+        """Only a short step spends its time waiting: a table lookup, and a rule with no buffer, traces or model."""
+        parts = {name for name, field in self.template._fields.items() if isinstance(field, Part)}
+        lookup = isinstance(self.worlds.template.dynamics, TableDynamics)  # type: ignore[attr-defined]
+        return len(self.seeds) > 1 and lookup and parts <= ControlAgent._fields.keys()
+
+    def _around(self, struct: Any) -> Batch:
+        return Batch(struct, len(self.seeds), agent=self.agents)
+
+    def learn(
+        self, budget: Budget, points: NDArray[np.int64], track: Mapping[str, Measure], keep_episodes: bool = False
+    ) -> dict[str, NDArray[Any]]:
+        agents, n, by_steps = self.agents, len(self.seeds), budget.episodes is None
+        for name in self.template._study_env():
+            agents.copy_field(name)
+        for name, value in {
+            "num_timesteps": 0,
+            "num_episodes": 0,
+            "total_error": 0,
+            "episode.state": -1,
+            **budget.pace,
+        }.items():
+            agents[name] = value
+        capacity = max(min(budget.steps, budget.last_episode, MOST_EPISODES_A_CHUNK // n), 1)
+        learner = self.make_learner(self.template, capacity)
+        learners = self._around(learner)
+        loops = Batch(Loop(learner, self.worlds.template), n, learner=learners, world=self.worlds)  # type: ignore[arg-type]
+        kernel = _runner(loops, in_pairs=by_steps and not track and budget.steps >= 10_000 and self._gains_from_pairs())
+        self.budget, self.ledger, self.seconds = budget, EpisodeTally(n, points, by_steps, keep_episodes), 0.0
+        steps, episodes, pace = agents["num_timesteps"], agents["num_episodes"], Pace(max(4096 // n, 1))
+
+        samples = [{name: np.array(measure(self)) for name, measure in track.items()}]
+        for point in points if track else points[-1:]:
+            last_step, last_episode = (point, budget.last_episode) if by_steps else (budget.steps, point)
+            while True:
+                if self.cancelled is not None and self.cancelled.is_set():
+                    raise KeyboardInterrupt
+                room = self.template._make_room(1, agents)
+                learners["last_step"] = np.minimum(steps + min(pace.steps, room), last_step)
+                learners["room"] = np.minimum(last_episode - episodes, capacity)
+                self.seconds += pace.time(kernel, lambda: int(steps.sum()), n) / n
+                check_finite(agents["total_error"].sum(), type(self.template).__name__, steps.max())
+                self.ledger.add(*(learners[name] for name in ("count", "returns", "lengths", "terminated")))
+                learner.hand_over_batch(learners)
+                if not ((steps < last_step) & (episodes < last_episode)).any():
+                    break
+            samples.append({name: np.array(measure(self)) for name, measure in track.items()})
+        return stacked(samples)
+
+    def set_env(self, env: Env) -> None:
+        self.template.set_env(env)
+        old, same_base = self.worlds, env.unwrapped is self.env.unwrapped
+        self.env, self.worlds = env, Batch(World(env), len(self.seeds), rng=old["rng"])
+        for path, values in old["dynamics"].states().items() if same_base else ():
+            self.worlds["dynamics"][path] = values
+
+    def configure(self, **settings: Any) -> None:
+        check_settings(type(self.template), settings)
+        if all(type(self.template._keywords[name]) is Setting or name in SCHEDULED for name in settings):
+            for name, value in settings.items():
+                setattr(self.template, name, value)
+            self._share(settings)
+            return
+        # Any other setting may act on the tables, so each seed in turn is changed as a lone agent would be.
+        old, states = self.agents.states(), []
+        for row in range(len(self.seeds)):
+            self.template._restore({path: stack[row] for path, stack in old.items()})
+            for name, value in settings.items():
+                setattr(self.template, name, value)
+            states.append(copy.deepcopy(state_of(self.template)))
+        self.agents = self.tables = Batch(self.template, len(self.seeds))
+        for row, state in enumerate(states):
+            self.agents.put(row, state)
+
+    def hold_schedules(self) -> None:
+        self.template.hold_schedules()
+        self._share(())
+
+    def _share(self, settings: Collection[str]) -> None:
+        """Give every seed the template's schedules, and these of its numbers."""
+        for name, field in self.template._fields.items():
+            if name in settings or (isinstance(field, Part) and not field.saved):
+                self.agents.copy_field(name)
+
+    def revalue(self, outcomes: Any = None, value: float | None = None, *, scale: float | None = None) -> None:
+        Native(self._around(Revaluation(self.template, outcomes, value, scale)), "tell")()
+
+    def rest(self, replays: int) -> None:
+        think = Native(self._around(Rest(self.template)), "think")
+        for share in shares(replays, max(1_000_000 // len(self.seeds), 1)):
+            think(share)
+
+    def pack(self) -> BatchedCohort:
+        self.tables, self.world_states = self.agents.states(), self.worlds.states()
+        self.template = _Outline(self.template)
+        del self.agents, self.worlds, self.cancelled
+        return self
+
+    def agent(self, row: int) -> Agent:
+        agent = self.design.make_agent(self.seeds[row])
+        agent._restore({path: stack[row] for path, stack in self.tables.items()})
+        world = {path: stack[row] for path, stack in self.world_states.items()}
+        agent._position.resume_from(StoredWorld.of(agent.env, world))
+        agent.episodes, agent.budget, agent.last_backend = self.ledger.episodes(row), self.budget, "compiled"
+        return agent
+
+
+class _Outline:
+    """What a packed stack still needs of its template, without the template's tables."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.gamma, self._greedy, self._values = agent.gamma, agent._greedy, agent._values

@@ -1,0 +1,271 @@
+"""`evaluate`: the returns of a policy, measured without touching the agent or its environment."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_tdmc.any_env import interface
+from gym_tdmc.any_env.copying import NotCopyableError, copy_env, single_env
+from gym_tdmc.any_env.layers import Env, mask_method, time_limit
+from gym_tdmc.any_env.randomness import GlobalStreams, may_draw_globally
+from gym_tdmc.any_env.vectors import Arrival, Copies, is_vector, local_copies, normalizers
+from gym_tdmc.checks import check_size, checked_number
+from gym_tdmc.compiler.fields import Size, Table
+from gym_tdmc.compiler.native import Native
+from gym_tdmc.compiler.stream import Stream
+from gym_tdmc.dynamics.base import NotCompilableError
+from gym_tdmc.dynamics.world import World
+from tdmc_agents.bases.agent import Agent
+from tdmc_agents.bases.attachment import checked_env
+from tdmc_agents.core.budget import StepCapWarning
+from tdmc_agents.core.episodes import Episodes
+from tdmc_agents.core.learner import Learner
+from tdmc_agents.core.rule import Episode, Rule
+from tdmc_agents.core.schedules import Rate
+from tdmc_agents.drivers.compiled import Loop, Pace
+from tdmc_agents.drivers.position import GLOBAL_STREAMS, PREDICTION, child_seed
+
+STEP_CAP = 10_000
+BYTES_AN_EPISODE = 32
+
+
+class Evaluation(Episodes):
+    """The episodes of an evaluation. `cut_off` marks those that were ended by the step cap."""
+
+    cut_off: NDArray[np.bool_]
+
+    def capped(self, cap: int, time_limit: float) -> Evaluation:
+        self.cut_off = ~self.terminated & (self.lengths == cap) & (cap < time_limit)
+        return self
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def std(self) -> float:
+        return float(self.returns.std())
+
+
+class Follower(Rule):
+    """Takes a fixed action in each state, and learns nothing."""
+
+    n_actions = Size()
+    actions = Table("n_states", dtype=np.int64, shared=True)
+
+    def __init__(self, actions: NDArray[np.int64], n_actions: int) -> None:
+        self.allocate(n_states=len(actions), n_actions=n_actions)
+        self.actions, self.episode, self.rng, self.alpha_schedule = (
+            actions,
+            Episode(),
+            Stream(),
+            Rate("learning_rate", 0),
+        )
+
+    def choose(self, state: int) -> int:
+        return self.actions[state]
+
+    def visit(self, state: int, action: int) -> None:
+        pass
+
+    def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
+        return 0.0
+
+
+def checked_episodes(n_episodes: Any) -> int:
+    n_episodes = checked_number("n_episodes", n_episodes, int, 1)
+    check_size(n_episodes * BYTES_AN_EPISODE, f"An evaluation of {n_episodes:,} episodes", "Ask for fewer")
+    return n_episodes
+
+
+def training_env(model: Any) -> Any:
+    """The environment that one of our agents or an SB3 model learns in, with all its wrappers."""
+    env = getattr(model, "plain_env", None) or model.env
+    if env is None:
+        raise ValueError("This agent has no environment, so one must be given")
+    return env
+
+
+def env_of(model: Any) -> Env:
+    """One Gymnasium environment that behaves as the one that a model learns in, or as each of its copies."""
+    return single_env(training_env(model))
+
+
+def copy_to_evaluate(env: Any) -> Any:
+    return copy_env(env, way_out="Give a separate environment as env and, to evaluate(), also copy_env=False.")
+
+
+def _limits(env: Any, max_episode_steps: int | None) -> tuple[float, int]:
+    """The environment's own time limit, and the evaluation's step cap."""
+    limit = max(map(time_limit, local_copies(env)), default=math.inf)
+    cap = (STEP_CAP if limit == math.inf else limit) if max_episode_steps is None else max_episode_steps
+    return limit, checked_number("max_episode_steps", cap, int, 1)
+
+
+def follow(
+    policies: NDArray[np.int64], env: Env, n_episodes: int, seeds: Iterable[int | None], cap: int | None = None
+) -> Iterator[Evaluation]:
+    """Run each fixed policy with its seed, in compiled code. The environment is only read."""
+    world, pace = World(env), Pace(20_000)
+    limit, cap = _limits(env, cap)
+    world.time_limit = min(world.time_limit, cap)
+    follower = Follower(policies[0], int(env.action_space.n))  # type: ignore[attr-defined]
+    learner = Learner(follower, min(n_episodes, 2**15))
+    kernel = Native(Loop(learner, world), "run", specialize=False)
+    for policy, seed in zip(policies, seeds, strict=True):
+        world.as_if_seeded().rng.read(np.random.PCG64(seed))
+        follower.actions, follower.episode.state, result = policy, -1, Evaluation()
+        while len(result) < n_episodes:
+            learner.allow(pace.steps, n_episodes - len(result))
+            pace.time(kernel, lambda: follower.num_timesteps)
+            learner.hand_over(result)
+        yield result.capped(world.time_limit, limit)
+
+
+class Actor:
+    """A model's policy, as a function from an observation to an action that `env.step` accepts."""
+
+    def __init__(self, model: Any, deterministic: bool, seed: int | None) -> None:
+        self.model, self.deterministic = model, deterministic
+        self.is_ours = isinstance(model, Agent) and type(model).predict is Agent.predict
+        takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+        self.masks = model._honours_masks and takes_masks if isinstance(model, Agent) else takes_masks
+        self.rng = None if deterministic else np.random.default_rng(child_seed(seed, PREDICTION))
+
+    def __call__(self, obs: Any) -> Any:
+        return self.at(Arrival(obs, {}))
+
+    def at(self, arrival: Arrival) -> Any:
+        model, mask = self.model, arrival.mask
+        if self.masks and isinstance(model, Agent):
+            mask = arrival.offered(model._actions)
+            mask = mask if mask is not None and mask.any() else None
+        if self.is_ours and mask is not None:
+            return model._actions.element(model._action(model._states(arrival.obs), self.rng, mask))
+        if self.is_ours and self.rng is not None:
+            return model._actions.element(model._direct.sample(model._states(arrival.obs), self.rng))
+        masks = {} if mask is None else {"action_masks": mask}
+        action = model.predict(arrival.obs, deterministic=self.deterministic, **masks)[0]
+        return action.item() if isinstance(action, np.ndarray) and action.ndim == 0 else action
+
+
+def _play_one(env: Env, act: Any, n_episodes: int, seed: int | None, cap: int, watch: Any) -> Evaluation:
+    result, masks = Evaluation(), mask_method(env) if getattr(act, "masks", False) else None
+    at = getattr(act, "at", lambda arrival: act(arrival.obs))
+    for episode in range(n_episodes):
+        obs, info = interface.reset(env, seed=None if episode else seed)
+        total, length, terminated, truncated = 0.0, 0, False, False
+        while not (terminated or truncated or length == cap):
+            if watch:
+                watch()
+            obs, reward, terminated, truncated, info = env.step(at(Arrival(obs, info or {}, masks and masks())))
+            total, length = total + float(reward), length + 1
+        if watch:
+            watch()
+        result.extend([total], [length], [terminated])
+    return result
+
+
+def _play_copies(env: Any, act: Actor, n_episodes: int, seed: int | None, cap: int) -> Evaluation:
+    """In rounds of one episode for each copy. Taking episodes as they end would favour the short ones."""
+    result, copies = Evaluation(), Copies(env, act.masks)
+    while len(result) < n_episodes:
+        arrivals, waiting = copies.reset(None if len(result) else seed), [False] * copies.n
+        wanted = min(copies.n, n_episodes - len(result))
+        totals, lengths, terminated = np.zeros(wanted), np.zeros(wanted, int), np.zeros(wanted, bool)
+        going, actions = set(range(wanted)), [None] * copies.n
+        while going:
+            actions = [actions[i] if waiting[i] else act.at(arrival) for i, arrival in enumerate(arrivals)]
+            for i, outcome in enumerate(copies.step(np.array(actions), waiting)):
+                done = outcome.terminated or outcome.truncated
+                arrivals[i], waiting[i] = outcome.first or outcome.arrival or arrivals[i], done and not outcome.first
+                if i in going:
+                    totals[i], lengths[i], terminated[i] = (
+                        totals[i] + outcome.reward,
+                        lengths[i] + 1,
+                        outcome.terminated,
+                    )
+                    if done or lengths[i] == cap:
+                        going.remove(i)
+        result.extend(totals, lengths, terminated)
+    return result
+
+
+@contextlib.contextmanager
+def _testing(env: Any) -> Iterator[None]:
+    """Inside, SB3's `VecNormalize` keeps its statistics as they are, and gives the real rewards."""
+    modes = [(layer, layer.training, layer.norm_reward) for layer in normalizers(env)]
+    try:
+        for layer, _, _ in modes:
+            layer.training = layer.norm_reward = False
+        yield
+    finally:
+        for layer, training, norm_reward in modes:
+            layer.training, layer.norm_reward = training, norm_reward
+
+
+def play(
+    env: Any, act: Callable[[Any], Any], n_episodes: int, seed: int | None, cap: int, watch: Any = None
+) -> Evaluation:
+    """Run a policy by stepping `env` itself. `watch()` is called in every state that is reached."""
+    with contextlib.ExitStack() as stack:
+        if may_draw_globally(env) or (isinstance(act, Actor) and not act.is_ours):
+            stack.enter_context(GlobalStreams(child_seed(seed, GLOBAL_STREAMS)).entered(env))
+        stack.enter_context(interface.explaining_old_steps())
+        stack.enter_context(_testing(env))
+        if is_vector(env) and isinstance(act, Actor):
+            result = _play_copies(env, act, n_episodes, seed, cap)
+        else:
+            result = _play_one(env, act, n_episodes, seed, cap, watch)
+    return result.capped(cap, _limits(env, cap)[0])
+
+
+def evaluate(
+    model: Any,
+    env: Any = None,
+    n_episodes: int = 100,
+    seed: int | None = 0,
+    *,
+    deterministic: bool = True,
+    max_episode_steps: int | None = None,
+    copy_env: bool = True,
+    warn: bool = True,
+) -> Evaluation:
+    """Run the greedy policy of one of our agents, or of an SB3 model, on a copy of `env` (by default its own).
+
+    An episode is cut off after `max_episode_steps`: by default 10,000, or the environment's time limit if it has one.
+    """
+    n_episodes = checked_episodes(n_episodes)
+    if not hasattr(model, "predict"):
+        raise TypeError(
+            f"evaluate needs an agent or an SB3 model, and not a {type(model).__name__}. For a table of action "
+            "values, write evaluate(QLearning(env, initial_q=table))."
+        )
+    env = checked_env(training_env(model) if env is None else env)
+    with contextlib.suppress(NotCopyableError):  # the copies of a vector environment are then played together
+        env = single_env(env)
+    _, cap = _limits(env, max_episode_steps)
+    result = None
+    if isinstance(model, Agent):
+        model._check_spaces(env)
+        if deterministic and type(model).predict is Agent.predict and model.backend in ("auto", "compiled"):
+            with contextlib.suppress(NotCompilableError):
+                [result] = follow(model.greedy_policy[None], env, n_episodes, [seed], cap)
+    if result is None:
+        seed = int(np.random.SeedSequence().generate_state(1)[0]) if seed is None else seed
+        played = copy_to_evaluate(env) if copy_env else env
+        result = play(played, Actor(model, deterministic, seed), n_episodes, seed, cap)
+    if warn and result.cut_off.any():
+        message = (
+            f"{result.cut_off.sum()} of {n_episodes} episodes were cut off at {cap:,} steps: the policy may be looping."
+        )
+        warnings.warn(message, StepCapWarning, stacklevel=2)
+    return result

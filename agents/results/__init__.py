@@ -1,0 +1,1 @@
+"""What many seeds showed, as one table and its views."""

@@ -1,0 +1,108 @@
+"""`Comparison`: what `compare` returns."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tdmc_agents.measures.scale import NEAR_OPTIMUM
+from tdmc_agents.measures.score import CUT_OFF
+from tdmc_agents.measures.statistics import MISSING, STATISTICS, Estimate, probability_of_improvement, share
+from tdmc_agents.measures.yardstick import ADD_A_LIMIT, NEAR
+from tdmc_agents.presets import Preset
+from tdmc_agents.results.runs import Runs
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass
+class Comparison:
+    """Each agent's `Runs`, and the preset that they ran with, after every override."""
+
+    runs: dict[str, Runs]
+    presets: dict[str, Preset]
+    curve: str
+    """The name of the curve to draw, in each of `runs`."""
+    gamma: float | None
+    """The discount of the regret, or None if the environment has no model."""
+    episodic: bool = False
+    """Whether the exact return and regret within a time limit were taken too."""
+
+    @property
+    def all_scored(self) -> bool:
+        return all(np.isfinite(runs.final("score")).all() for runs in self.runs.values())
+
+    @property
+    def judged_by(self) -> str:
+        """The measure in which one seed beats another. Scores cannot tell apart policies that never end."""
+        return "score" if self.all_scored or self.gamma is None else "regret"
+
+    @property
+    def notes(self) -> list[str]:
+        """How to read the table."""
+        notes = [] if self.gamma is None else [f"Near the optimum: a regret of at most {NEAR:.0%} of it."]
+        if self.episodic:
+            notes.append("Episode return and regret: exact and undiscounted, within the time limit.")
+        if not self.all_scored:
+            notes.append(f"Some seeds have no finite score, because of {CUT_OFF}. To score them, {ADD_A_LIMIT}.")
+        if len(self.runs) > 1:
+            notes.append(f"P(beats): the chance that a seed has a better {self.judged_by} than one of the other's.")
+        return notes
+
+    def _beats(self, ours: Runs, theirs: Runs) -> Estimate:
+        sign = 1 if self.judged_by == "score" else -1
+        sides = [sign * runs.final(self.judged_by) for runs in (ours, theirs)]
+        if np.isnan(np.concatenate(sides)).any():
+            return Estimate.of(np.nan, withheld=MISSING)
+        return probability_of_improvement(sides[0], sides[1])
+
+    def _estimates(self, name: str) -> dict[str, Estimate]:
+        runs = self.runs[name]
+        figures = {"seeds": Estimate.of(len(runs)), "steps": Estimate.of(runs.final("timesteps").mean())}
+        figures["seconds a seed"] = Estimate.of(np.median(runs.final("seconds")))
+        if self.gamma is not None:
+            regret = runs.estimates("regret")
+            figures[f"median regret, gamma {self.gamma:g}"] = regret["median"]
+            figures[NEAR_OPTIMUM] = regret[NEAR_OPTIMUM]
+            figures[f"mean regret, gamma {self.gamma:g}"] = regret["mean"]
+        for measure in ("episode_return", "episode_regret") if self.episodic else ():
+            figures[f"median {measure.replace('_', ' ')}"] = runs.scale(measure).estimate(runs.final(measure), "median")
+        figures |= {f"{STATISTICS[statistic]} score": each for statistic, each in runs.estimates("score").items()}
+        if not self.all_scored:
+            figures["share without a finite score"] = share(~np.isfinite(runs.final("score")))
+        return figures | {f"P(beats {k})": self._beats(runs, theirs) for k, theirs in self.runs.items() if k != name}
+
+    @functools.cached_property
+    def _figures(self) -> dict[str, dict[str, Estimate]]:
+        return {name: self._estimates(name) for name in self.runs}
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each agent and figure: its value, and the ends of its 95% interval or why they are withheld."""
+        import pandas as pd
+
+        rows = [
+            (name, key, *each, each.withheld)
+            for name, figures in self._figures.items()
+            for key, each in figures.items()
+        ]
+        return pd.DataFrame(rows, columns=["algo", "figure", *Estimate._fields, "withheld"])
+
+    def __str__(self) -> str:
+        """A table with a column for each agent, and how to read it."""
+        import pandas as pd
+
+        cells = {
+            name: {
+                key: f"{each.value:,.0f}" if key in ("seeds", "steps") else f"{each:.4g}"
+                for key, each in column.items()
+            }
+            for name, column in self._figures.items()
+        }
+        shared = [key for key in next(iter(cells.values())) if not key.startswith("P(")]
+        chances = [f"P(beats {name})" for name in cells if len(cells) > 1]
+        table = pd.DataFrame(cells, index=shared + chances).to_string(na_rep="-")
+        return "\n".join([table, "", *self.notes]).rstrip()

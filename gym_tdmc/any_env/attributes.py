@@ -1,0 +1,101 @@
+"""Which attributes of an environment are its state, which are its settings, and whether two environments are alike."""
+
+import dis
+import functools
+import inspect
+import pickle
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from gym_tdmc.any_env.layers import Env, class_name, layers
+from gym_tdmc.dynamics.recorders import RECORDERS
+from gym_tdmc.envs.tabular import TabularEnv
+from gym_tdmc.envs.two_step import TwoStepEnv
+from gym_tdmc.mdp.model import TabularMDP
+
+MODEL_FIELDS = ("n_states", "n_actions", "offsets", "next_states", "probabilities", "rewards", "terminated", "start")
+BOOKKEEPING = {"spec", "_cached_spec", "_saved_kwargs", "render_mode", "_np_random", "_np_random_seed"}
+MOST_ITEMS = 256
+"""How much of a container `summary` reads. An environment's history of its steps has no bound."""
+
+
+@functools.lru_cache(maxsize=256)
+def assigned_by(cls: type, methods: tuple[str, ...]) -> frozenset[str]:
+    """The attributes that these methods of a class assign, themselves or through its other methods."""
+    assigned, waiting, seen = set(), list(methods), set(methods)
+    while waiting:
+        name = waiting.pop()
+        for function in (vars(base).get(name) for base in cls.__mro__):
+            for step in dis.get_instructions(inspect.unwrap(function)) if inspect.isfunction(function) else ():
+                if step.opname == "STORE_ATTR":
+                    assigned.add(step.argval)
+                elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval not in seen:
+                    seen.add(step.argval)
+                    waiting.append(step.argval)
+    return frozenset(assigned)
+
+
+def summary(value: Any, depth: int = 3) -> Any:
+    """Something quick to make and to compare, which changes when a small value does."""
+    if isinstance(value, np.ndarray):
+        return value.flat[: 16 * MOST_ITEMS].tobytes()
+    if value is None or np.isscalar(value):
+        return repr(value)
+    if not depth:
+        return None
+    if isinstance(value, list | tuple | deque | set | frozenset | dict):
+        items = value.items() if isinstance(value, dict) else value
+        return len(value), [summary(item, depth - 1) for item in islice(items, MOST_ITEMS)]
+    return summary(getattr(value, "__dict__", None), depth)
+
+
+def episode_state(layer: Any) -> dict[str, Any]:
+    """A summary of the attributes that resetting or stepping a layer assigns."""
+    names = assigned_by(layer.__class__, ("reset", "step")) - assigned_by(layer.__class__, ("render",)) - BOOKKEEPING
+    return {name: summary(value) for name, value in vars(layer).items() if name in names}
+
+
+def settings_of(layer: Any) -> dict[str, Any]:
+    """The attributes that decide how a layer behaves, apart from where it is in its episode."""
+    ignored = assigned_by(layer.__class__, ("reset", "step", "render", "close")) | BOOKKEEPING
+    settings = {name: value for name, value in vars(layer).items() if name not in ignored}
+    if isinstance(layer, TabularEnv):
+        return {name: value for name, value in settings.items() if not name.startswith("_")} | {"mdp": layer.mdp}
+    if isinstance(layer, TwoStepEnv):
+        return settings | {"task": [getattr(layer.task, name, None) for name in ("common", "drift", "low", "high")]}
+    return {name: value for name, value in settings.items() if name != "env"}
+
+
+def same(one: Any, other: Any) -> bool:
+    """Whether two values are known to be equal."""
+    if one is other:
+        return True
+    if isinstance(one, TabularMDP) and isinstance(other, TabularMDP):
+        return all(np.array_equal(getattr(one, name), getattr(other, name)) for name in MODEL_FIELDS)
+    if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
+        return np.array_equal(one, other)
+    try:
+        return bool(one == other) or pickle.dumps(one) == pickle.dumps(other)
+    except Exception:  # a user's own objects can fail to compare, or to pickle, in any way
+        return False
+
+
+def differences(layer: Any, other: Any) -> Iterator[str]:
+    """The names of the settings in which two layers of one class differ."""
+    ours, theirs = settings_of(layer), settings_of(other)
+    for name in sorted(ours.keys() | theirs.keys()):
+        default = getattr(type(layer), name, None)
+        if not same(ours.get(name, default), theirs.get(name, default)):
+            yield name
+
+
+def alike(env: Env, other: Env) -> bool:
+    """Whether two environments are known to behave the same from the same seed."""
+    stacks = [[layer for layer in layers(each) if class_name(layer) not in RECORDERS] for each in (env, other)]
+    if list(map(type, stacks[0])) != list(map(type, stacks[1])):
+        return False
+    return not any(any(differences(*pair)) for pair in zip(*stacks, strict=True))

@@ -1,0 +1,80 @@
+"""Giving a run the process's global random streams to itself, since many environments draw from those."""
+
+import contextlib
+import random
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gym_tdmc.any_env.layers import class_name, layers, replaced_method
+from gym_tdmc.any_env.vectors import is_vector, local_copies
+
+OWN_GENERATOR = ("gymnasium.envs.", "gymnasium.wrappers.common.", "gym_tdmc.", "stable_baselines3.common.monitor.")
+"""The classes in these places draw only from `np_random`."""
+
+_turn = threading.RLock()
+_in_use: list["GlobalStreams"] = []
+
+
+def may_draw_globally(env: Any) -> bool:
+    """Whether stepping it runs any code that could use `random`, `np.random` or a space's `sample`."""
+    if is_vector(env):
+        return True
+    return any(not class_name(layer).startswith(OWN_GENERATOR) or replaced_method(layer) for layer in layers(env))
+
+
+def _with_parts(space: Any) -> list[gym.Space[Any]]:
+    parts = getattr(space, "spaces", ())
+    return [
+        space,
+        *(each for part in (parts.values() if isinstance(parts, dict) else parts) for each in _with_parts(part)),
+    ]
+
+
+def _spaces_of(env: Any) -> list[gym.Space[Any]]:
+    bases = [] if env is None else [each.unwrapped for each in local_copies(env)]
+    spaces = [getattr(base, name, None) for base in bases for name in ("action_space", "observation_space")]
+    return list({id(each): each for space in spaces if space is not None for each in _with_parts(space)}.values())
+
+
+class GlobalStreams:
+    """One run's own states for `random`, for `np.random`, and for the `sample` of its environment's spaces."""
+
+    def __init__(self, seed: np.random.SeedSequence) -> None:
+        python, numpy, spaces = seed.spawn(3)
+        self.states: tuple[Any, ...] = (
+            random.Random(python.generate_state(4).tobytes()).getstate(),
+            np.random.RandomState(numpy.generate_state(4)).get_state(legacy=False),
+        )
+        self.generator = np.random.default_rng(spaces)
+        self.of_spaces: dict[int, Any] = {}
+
+    def exchange(self, states: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Give the global streams these states, and return those that they had."""
+        before = random.getstate(), np.random.get_state(legacy=False)  # noqa: NPY002
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
+        return before
+
+    @contextlib.contextmanager
+    def entered(self, env: Any = None) -> Iterator[None]:
+        """Inside, the streams are this object's. Other threads that need theirs wait for their turn."""
+        with _turn:
+            if _in_use[-1:] == [self]:
+                yield
+                return
+            spaces = _spaces_of(env)
+            generators, outside = [space._np_random for space in spaces], self.exchange(self.states)
+            _in_use.append(self)
+            try:
+                for index, space in enumerate(spaces):
+                    space._np_random = self.of_spaces.get(index, self.generator)
+                yield
+            finally:
+                _in_use.pop()
+                self.states = self.exchange(outside)
+                for index, space in enumerate(spaces):
+                    self.of_spaces[index], space._np_random = space._np_random, generators[index]

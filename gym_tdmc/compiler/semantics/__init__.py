@@ -1,0 +1,1 @@
+"""Making a user's compiled code compute what Python would."""

@@ -1,0 +1,319 @@
+"""`TabularMDP`: the one sparse model that environments, compiled dynamics and planners share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gym_tdmc.checks import checked_number
+from gym_tdmc.mdp.maps import GridLayout
+from gym_tdmc.mdp.validation import (
+    check_model_size,
+    checked_arrays,
+    checked_column,
+    checked_indices,
+    checked_names,
+    read_only,
+)
+
+if TYPE_CHECKING:
+    from gym_tdmc.making import EnvSource
+    from gym_tdmc.mdp.toy_text import Transitions
+
+__all__ = ["GridLayout", "Start", "TabularMDP", "start_distribution", "state_index"]
+
+Start: TypeAlias = int | str | Mapping[Any, float] | ArrayLike
+"""A state's number or name, a mapping from those to probabilities, or a probability for every state."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TabularMDP:
+    """A finite Markov decision process, as a list of outcomes for each (state, action) pair.
+
+    The outcomes of pair `k = state * n_actions + action` are entries `offsets[k]` to `offsets[k + 1]` of
+    `next_states`, `probabilities`, `rewards` and `terminated`, in the order in which they are sampled.
+    A pair with no outcomes is an action that the state does not offer, and a state that offers none is terminal:
+    every outcome that enters it is marked `terminated`.
+    A model is checked when it is made and never changes: `dataclasses.replace` makes an altered one.
+    """
+
+    n_states: int
+    n_actions: int
+    offsets: NDArray[np.int64]
+    next_states: NDArray[np.int32]
+    probabilities: NDArray[np.float64]
+    rewards: NDArray[np.float64]
+    terminated: NDArray[np.bool_]
+    start: NDArray[np.float64]
+    """The probability that an episode starts in each state."""
+    state_names: tuple[str, ...] | None = None
+    action_names: tuple[str, ...] | None = None
+    grid: GridLayout | None = None
+    """Where the states lie on a map, if they do. Only pictures use it."""
+
+    def __post_init__(self) -> None:
+        for count, names in (("n_states", "state_names"), ("n_actions", "action_names")):
+            object.__setattr__(self, count, checked_number(count, getattr(self, count), int, 1))
+            object.__setattr__(self, names, checked_names(getattr(self, names), getattr(self, count), names))
+        for name, array in checked_arrays(self).items():
+            object.__setattr__(self, name, array)
+        grid = self.grid
+        if grid is not None and (grid.rows * grid.columns, len(grid.moves)) != (self.n_states, self.n_actions):
+            raise ValueError(
+                f"The grid has {grid.rows} x {grid.columns} cells and {len(grid.moves)} moves. It needs a cell for "
+                f"each of the {self.n_states} states and a move for each of the {self.n_actions} actions."
+            )
+
+    def __repr__(self) -> str:
+        return f"TabularMDP(n_states={self.n_states}, n_actions={self.n_actions}, outcomes={len(self.rewards)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Going through the constructor makes the arrays read-only again, and leaves cached results behind.
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> TabularMDP:
+        return self
+
+    @classmethod
+    def from_outcomes(
+        cls,
+        states: ArrayLike,
+        actions: ArrayLike,
+        next_states: ArrayLike,
+        probabilities: ArrayLike,
+        rewards: ArrayLike,
+        terminated: ArrayLike | None = None,
+        *,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+        start: Start | None = None,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+        grid: GridLayout | None = None,
+    ) -> TabularMDP:
+        """A model from columns with one entry per outcome, in any order. Each pair's outcomes keep their order.
+
+        The counts default to the number of names, or else to the largest index plus one.
+        The start defaults to the first state that offers an action.
+        A terminated outcome may lead to -1, for no state, and then stays in the state that it leaves.
+        """
+        state = checked_indices(states, "states", 2**31)
+        n_outcomes = len(state)
+        if n_outcomes == 0:
+            raise ValueError("The model has no outcomes. Give at least one state an action.")
+        action = checked_indices(actions, "actions", 2**31, n_outcomes)
+        ends = (
+            np.zeros(n_outcomes, np.bool_)
+            if terminated is None
+            else checked_column(terminated, "terminated", n_outcomes)
+        )
+        successor = checked_column(next_states, "next_states", n_outcomes)
+        if (nowhere := (successor == -1) & (ends == 1)).any():
+            successor = np.where(nowhere, state, successor)
+        if n_states is None and state_names is not None:
+            n_states = len(state_names)
+        elif n_states is None:
+            n_states = int(max(state.max(), checked_indices(successor, "next_states", 2**31).max())) + 1
+        if n_actions is None:
+            n_actions = int(action.max()) + 1 if action_names is None else len(action_names)
+        n_states, n_actions = (
+            checked_number("n_states", n_states, int, 1),
+            checked_number("n_actions", n_actions, int, 1),
+        )
+        check_model_size(n_states, n_actions, n_outcomes)
+
+        pairs = checked_indices(state, "states", n_states) * n_actions + checked_indices(action, "actions", n_actions)
+        order = slice(None) if (pairs[1:] >= pairs[:-1]).all() else np.argsort(pairs, kind="stable")
+        names = checked_names(state_names, n_states, "state_names")
+        return cls(
+            n_states,
+            n_actions,
+            offsets=_offsets(np.bincount(pairs, minlength=n_states * n_actions)),
+            next_states=successor[order],
+            probabilities=checked_column(probabilities, "probabilities", n_outcomes)[order],
+            rewards=checked_column(rewards, "rewards", n_outcomes)[order],
+            terminated=ends[order],
+            start=start_distribution(int(state.min()) if start is None else start, n_states, names),
+            state_names=names,
+            action_names=checked_names(action_names, n_actions, "action_names"),
+            grid=grid,
+        )
+
+    @classmethod
+    def from_P(cls, P: Transitions, start: Start | None = None, n_actions: int | None = None) -> TabularMDP:
+        """A model from Gymnasium's toy-text form: `P[s][a]` lists (probability, next state, reward, terminated)."""
+        from gym_tdmc.mdp.toy_text import read_P
+
+        return read_P(P, start, n_actions)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        transitions: Any,
+        rewards: Any,
+        *,
+        action_axis: int | None = None,
+        terminal_states: Iterable[int | str | bool] = (),
+        start: Start | None = None,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+    ) -> TabularMDP:
+        """A model from an array of probabilities and one of rewards.
+
+        Args:
+            transitions: An array with three axes; a matrix with the row `s * n_actions + a`, dense or sparse; or a
+                list, tuple or array with one sparse matrix per action. A row of zeros is an action that is not offered.
+            rewards: `R[s, a]`; a reward for each transition, laid out like `transitions`; or `R[s]`, which is paid on
+                leaving s, and by a terminal state too. A reward of -inf marks an action that is not offered.
+            action_axis: 0 for `P[a, s, s']` or a matrix with the row `a * n_states + s`, 1 for `P[s, a, s']`, and 2
+                for `P[s, s', a]`. Three axes need it only if there are as many actions as states.
+            terminal_states: Numbers, names or one flag per state. The rows of these states are ignored.
+        """
+        from gym_tdmc.mdp.arrays import read_arrays
+
+        return read_arrays(transitions, rewards, action_axis, terminal_states, start, state_names, action_names)
+
+    @classmethod
+    def from_csv(cls, path: str | os.PathLike[str], start: Start | None = None) -> TabularMDP:
+        """A model from a CSV with the columns state, action, next_state, probability, reward and maybe terminated.
+
+        A state with no rows is terminal. `start` uses the file's labels, and defaults to the file's `start` column
+        or else to the first state. A file in any other format is refused.
+        """
+        from gym_tdmc.mdp.csv_reader import read_csv
+
+        return read_csv(path, start)
+
+    @classmethod
+    def from_env(cls, env: EnvSource) -> TabularMDP:
+        """The model of an environment as it is now, seen through its wrappers."""
+        from gym_tdmc.dynamics.models import model_of
+
+        return model_of(env)
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write a file from which `from_csv` gives this model back exactly. Only `grid` is left out, with a warning."""
+        from gym_tdmc.mdp.csv_writer import write_csv
+
+        write_csv(self, path)
+
+    def to_P(self) -> Transitions:
+        """The toy-text form, with an empty list for an action that is not offered. `filled().to_P()` has none."""
+        from gym_tdmc.mdp.toy_text import write_P
+
+        return write_P(self)
+
+    @cached_property
+    def available(self) -> NDArray[np.bool_]:
+        """Which actions each state offers, with shape (n_states, n_actions)."""
+        return read_only((np.diff(self.offsets) > 0).reshape(self.n_states, self.n_actions), np.bool_)
+
+    @cached_property
+    def terminal(self) -> NDArray[np.bool_]:
+        """Which states offer no action, with shape (n_states,)."""
+        return read_only(np.diff(self.offsets[:: self.n_actions]) == 0, np.bool_)
+
+    @cached_property
+    def has_masks(self) -> bool:
+        """Whether some state offers some actions but not all."""
+        return bool(np.count_nonzero(self.available) < np.count_nonzero(~self.terminal) * self.n_actions)
+
+    @cached_property
+    def normalized_probabilities(self) -> NDArray[np.float64]:
+        """`probabilities`, scaled so that each pair's sum to 1 within rounding. Planners use these.
+
+        A shortfall of 1e-7 hardly changes what is sampled, but as a chance of ending on every step it adds up.
+        """
+        counts = np.diff(self.offsets)
+        sums = np.add.reduceat(self.probabilities, self.offsets[:-1][counts > 0])
+        if np.abs(sums - 1).max() <= 2 * np.finfo(np.float64).eps:
+            return self.probabilities
+        return read_only(self.probabilities / np.repeat(sums, counts[counts > 0]), np.float64)
+
+    @cached_property
+    def normalized_start(self) -> NDArray[np.float64]:
+        """`start`, scaled to sum to 1."""
+        return read_only(self.start / self.start.sum(), np.float64)
+
+    def outcome_pairs(self) -> NDArray[np.int64]:
+        """The pair `state * n_actions + action` that each outcome belongs to."""
+        return np.repeat(np.arange(self.n_states * self.n_actions), np.diff(self.offsets))
+
+    def state_label(self, state: int) -> str:
+        """The state's name, or its number if states have no names."""
+        return str(state) if self.state_names is None else self.state_names[state]
+
+    def action_label(self, action: int) -> str:
+        """The action's name, or its number if actions have no names."""
+        return str(action) if self.action_names is None else self.action_names[action]
+
+    def with_rewards(self, rewards: NDArray[np.float64]) -> TabularMDP:
+        """The same transitions with another reward for each outcome."""
+        return replace(self, rewards=rewards)
+
+    def filled(self) -> TabularMDP:
+        """The model as stepping sees it, in which every pair has outcomes.
+
+        An action that a state does not offer does what the state's first offered action does, so an agent that knows
+        no masks gains nothing by it. A terminal state's actions stay there, pay nothing and are `terminated`.
+        """
+        return self._filled or self
+
+    @cached_property
+    def _filled(self) -> TabularMDP | None:
+        # None stands for self, since caching self would make a cycle and keep large arrays alive.
+        if self.available.all():
+            return None
+        ends = np.flatnonzero(self.terminal)
+        actions = np.where(self.available, np.arange(self.n_actions), self.available.argmax(axis=1)[:, None])
+        sources = np.arange(self.n_states)[:, None] * self.n_actions + actions
+        firsts, counts = self.offsets[sources], np.diff(self.offsets)[sources]
+        # Each terminal state's loop is one extra outcome, placed after the model's own.
+        firsts[ends], counts[ends] = len(self.rewards) + np.arange(len(ends))[:, None], 1
+        offsets = _offsets(counts.ravel())
+        check_model_size(self.n_states, self.n_actions, int(offsets[-1]))
+        picks = np.arange(offsets[-1]) + np.repeat(firsts.ravel() - offsets[:-1], counts.ravel())
+
+        def gather(column: NDArray[Any], loop: ArrayLike) -> NDArray[Any]:
+            return np.append(column, np.full(len(ends), loop, dtype=column.dtype))[picks]
+
+        return replace(
+            self,
+            offsets=offsets,
+            next_states=gather(self.next_states, ends),
+            probabilities=gather(self.probabilities, 1.0),
+            rewards=gather(self.rewards, 0.0),
+            terminated=gather(self.terminated, True),
+        )
+
+
+def state_index(state: Any, n_states: int, names: Sequence[str] | None = None) -> int:
+    """The number of a state that is given by its number or its name."""
+    if isinstance(state, str) and names is not None and state in names:
+        return names.index(state)
+    if isinstance(state, int | np.integer) and 0 <= state < n_states:
+        return int(state)
+    or_name = "" if names is None else f", or a name such as {names[0]!r}"
+    raise ValueError(f"There is no state {state!r}. Give a number from 0 to {n_states - 1}{or_name}.")
+
+
+def start_distribution(start: Start, n_states: int, names: Sequence[str] | None = None) -> NDArray[np.float64]:
+    """The probability of starting in each state, from any form of `Start`."""
+    if not isinstance(start, Mapping) and np.ndim(start) > 0:
+        return checked_column(start, "start", n_states)
+    distribution = np.zeros(n_states)
+    for state, probability in start.items() if isinstance(start, Mapping) else [(start, 1.0)]:
+        distribution[state_index(state, n_states, names)] += probability
+    return distribution
+
+
+def _offsets(counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    offsets = np.zeros(len(counts) + 1, dtype=np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets

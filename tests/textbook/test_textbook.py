@@ -1,0 +1,215 @@
+"""The textbook's numbers, on a fraction of the usual runs.
+
+A mean may miss its target by four standard errors. A target that was read off a figure gets a stated slack besides.
+"""
+
+import functools
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from tdmc_agents.measures.statistics import FAR
+from tdmc_agents.textbook import EXPERIMENTS, Finding, reproduce
+from tdmc_agents.textbook.blackjack import exact_value
+from tdmc_scripts.reproduce import main
+
+
+@functools.cache
+def result(name):
+    return reproduce(name, scale=0.3, n_jobs=1)
+
+
+def ours(name, words):
+    (finding,) = (finding for finding in result(name).findings if words in finding.what)
+    return finding.ours
+
+
+def standard_error(estimate, runs=300):
+    """From the interval's shorter side. With few runs that is widened for unseen ones, which is no licence here."""
+    errors = max(1.96, FAR * (1 - 0.025 ** (1 / runs)) * runs**0.5)
+    return min(estimate.high - estimate.value, estimate.value - estimate.low) / errors
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "published", "slack"),
+    [
+        ("blackjack", "usable ace", -0.2772, 0),
+        ("random-walk", "TD, alpha 0.1", 0.05, 0.005),
+        ("random-walk", "at its best", 0.085, 0.005),
+        ("random-walk", "at its worst", 0.11, 0.005),
+        # The figure is of one run, and runs have a standard deviation of 10.
+        ("windy-gridworld", "Episodes finished", 165, 10),
+        ("cliff-walking", "episodes: SARSA", -25, 2.5),
+        ("cliff-walking", "episodes: Q-learning", -50, 2.5),
+        ("cliff-walking", "alpha 1: Expected SARSA", -24, 1),
+        ("cliff-walking", "alpha 1: SARSA", -148, 1),
+        ("maximization-bias", "peak", 0.94, 0.005),
+        ("maximization-bias", "Double Q-learning", 0.07, 0.005),
+        ("n-step-td", "n = 4", 0.27, 0.005),
+        ("n-step-td", "n = 1", 0.35, 0.005),
+    ],
+)
+def test_means_agree_with_the_published_ones(name, words, published, slack):
+    estimate = ours(name, words)
+    runs = 30 if name == "blackjack" or "alpha 1:" in words else 90 if name == "n-step-td" else 300
+    assert estimate.value == pytest.approx(published, abs=4 * standard_error(estimate, runs) + slack)
+    assert standard_error(estimate, runs) < 0.15 * abs(published)
+
+
+def test_q_learning_still_goes_left_more_than_double_q_learning():
+    _, single, double = (finding.ours for finding in result("maximization-bias").findings)
+    assert single.value == pytest.approx(0.13, abs=4 * standard_error(single) + 0.005)
+    assert single.low > double.high
+
+
+def test_td_beats_monte_carlo_at_every_rate():
+    assert ours("random-walk", "TD").high < ours("random-walk", "at its best").low
+
+
+def test_four_steps_are_best():
+    assert ours("n-step-td", "best n") == 4
+
+
+def test_planning_shortens_learning():
+    # Near episode 25 the curve without planning is almost flat, so its crossing moves the most.
+    assert ours("dyna-maze", ": 0 planning") == pytest.approx(25, abs=3)
+    assert ours("dyna-maze", ": 5 planning") == pytest.approx(5, abs=1)
+    assert ours("dyna-maze", ": 50 planning") == pytest.approx(3, abs=1)
+
+
+def test_exact_results():
+    assert [ours("gambler", f"from {s}") for s in (25, 50, 75)] == pytest.approx([0.16, 0.4, 0.64], abs=1e-8)
+    assert (ours("gambler", "at 50"), ours("gambler", "at 51")) == (50, 1)
+    assert ours("dyna-maze", "shortest") == pytest.approx(14)
+    assert ours("windy-gridworld", "shortest") == pytest.approx(15)
+    assert ours("cliff-walking", "greedy") == -13
+    assert exact_value(3, True, 2) == pytest.approx(-0.2772, abs=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("words", "theory"),
+    [
+        ("Bias at episode 25: Monte Carlo", -0.5 * 0.9**25),
+        ("Bias at episode 25: Monte Carlo, averaging", 0),
+        ("Variance at episode 150: Monte Carlo", 0.25 * 0.1 / 1.9),
+        ("Variance at episode 150: Monte Carlo, averaging", 0.25 / 150),
+    ],
+)
+def test_monte_carlo_has_the_bias_and_variance_of_coin_tosses(words, theory):
+    finding = {finding.what: finding for finding in result("bias-variance").findings}[words]
+    assert finding.expected == pytest.approx(theory)
+    assert finding.value == pytest.approx(theory, abs=4 * standard_error(finding.ours))
+
+
+def test_td_trades_variance_for_bias():
+    td_bias, _, monte_carlo_bias, _, td_variance, _, monte_carlo_variance, _ = (
+        finding.ours for finding in result("bias-variance").findings
+    )
+    assert td_bias.high < monte_carlo_bias.low
+    assert td_variance.high < monte_carlo_variance.low
+
+
+def plain_td_error(rng):
+    values = [0, 0.5, 0.5, 0.5, 0.5, 0.5, 0]
+    for _ in range(100):
+        state = 3
+        while 0 < state < 6:
+            after = state + (1 if rng.random() < 0.5 else -1)
+            values[state] += 0.1 * ((after == 6) + values[after] - values[state])
+            state = after
+    return np.sqrt(np.mean((values[1:6] - np.arange(1, 6) / 6) ** 2))
+
+
+def plain_sarsa_return(rng):
+    q = {(row, column): [0.0] * 4 for row in range(4) for column in range(12)}
+
+    def choose(cell):
+        best = -np.inf if rng.random() < 0.1 else max(q[cell])
+        return rng.choice([action for action in range(4) if q[cell][action] >= best])
+
+    total = 0
+    for episode in range(500):
+        cell, action = (3, 0), choose((3, 0))
+        while cell != (3, 11):
+            down, right = ((-1, 0), (0, 1), (1, 0), (0, -1))[action]
+            after, reward = (cell[0] + down, cell[1] + right), -1
+            if after not in q:
+                after = cell
+            elif after[0] == 3 and 0 < after[1] < 11:
+                after, reward = (3, 0), -100
+            then = choose(after)
+            q[cell][action] += 0.5 * (reward + q[after][then] - q[cell][action])
+            cell, action, total = after, then, total + reward * (episode >= 400)
+    return total / 100
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "plain", "runs"),
+    [("random-walk", "TD", plain_td_error, 1000), ("cliff-walking", "episodes: SARSA", plain_sarsa_return, 150)],
+)
+def test_means_that_sit_off_the_figures_agree_with_a_plain_loop(name, words, plain, runs):
+    rng = random.Random(0)
+    samples, estimate = np.array([plain(rng) for _ in range(runs)]), ours(name, words)
+    error = np.hypot(samples.std(ddof=1) / np.sqrt(runs), standard_error(estimate))
+    assert estimate.value == pytest.approx(samples.mean(), abs=3 * error)
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_figure_has_labelled_axes(name):
+    figure = result(name).figure
+    assert figure.get_suptitle() == EXPERIMENTS[name]
+    for ax in figure.axes:
+        if ax.lines:
+            assert ax.get_xlabel()
+            assert ax.get_ylabel()
+
+
+def test_the_number_of_workers_changes_nothing():
+    assert reproduce("windy-gridworld", 0.3, n_jobs=2).findings == result("windy-gridworld").findings
+
+
+def test_a_table_says_where_each_number_comes_from():
+    assert Finding("a", 0.118, 0.13, form=".1%").cells() == ("a", "11.8%", "~13%")
+    assert Finding("a", 0.5, 0.25, "theory").cells()[2] == "0.250 (theory)"
+    assert Finding("a", 14.0, 14, "published", ".0f").cells()[1:] == ("14", "14")
+    assert Finding("a", 0.5).cells()[2] == ""
+
+
+def test_the_command_writes_to_a_new_folder_each_time(folder):
+    for number, suffix in ((1, "png"), (2, "pdf")):
+        run = CliRunner().invoke(main, ["gambler", "dyna-maze", "--scale", "0.01", "--format", suffix])
+        assert run.exit_code == 0, run.output
+        written = folder / "runs" / f"reproduce_{number}"
+        assert {path.name for path in written.iterdir()} == {f"gambler.{suffix}", f"dyna-maze.{suffix}", "results.md"}
+        assert "0.6400 (theory)" in run.output
+        assert run.output.startswith((written / "results.md").read_text())
+
+
+def test_help_lists_the_experiments():
+    output = CliRunner().invoke(main, ["--help"]).output
+    assert all(f"{name} " in output for name in EXPERIMENTS)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["cliff"], "cliff-walking"),
+        (["--scale", "0"], "--scale"),
+        (["--scale", "nan"], "scale"),
+        (["dyna-maze", "--jobs", "0"], "n_jobs"),
+    ],
+)
+def test_bad_arguments_are_explained_and_leave_nothing(folder, arguments, message):
+    run = CliRunner().invoke(main, arguments)
+    assert run.exit_code != 0
+    assert message in run.stderr
+    assert not list(folder.iterdir())
+
+
+def test_matplotlib_is_imported_only_to_draw():
+    code = "import sys, tdmc_agents.textbook; assert not {'matplotlib', 'pandas'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
