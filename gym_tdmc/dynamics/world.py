@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from gym_tdmc.any_env.attributes import episode_state
 from gym_tdmc.any_env.layers import Env, class_name, layers, replaced_method
 from gym_tdmc.compiler.fields import Part, Size, Table, Variable
 from gym_tdmc.compiler.hints import rarely
@@ -36,6 +37,16 @@ TimeLimit = gym.wrappers.TimeLimit
 SHAPING = (TimeLimit, Discretize, RewardDevaluation, StartIn)
 CHECKING = (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 NO_LIMIT = 2**62
+
+
+def footprint(env: Env) -> Any:
+    """Something to keep and compare, which changes if anyone steps or resets this one environment."""
+    *wrappers, base = layers(env)
+    clocks = [wrapper._elapsed_steps for wrapper in wrappers if isinstance(wrapper, TimeLimit)]
+    if dynamics := DYNAMICS.get(class_name(base)):
+        return dynamics.place_of(base), clocks
+    generator = base._np_random
+    return generator and repr(generator.bit_generator.state), clocks, episode_state(base)
 
 
 def _check_stack(env: Env) -> list[Any]:
