@@ -6,7 +6,7 @@ from tdmc_agents.bases.agent import Agent
 from tdmc_agents.bases.control import ControlAgent
 from tdmc_agents.bases.prediction import PredictionAgent
 from tdmc_agents.core.algorithms import ALGORITHMS, algorithm
-from tdmc_agents.core.exploration import UCB, EpsilonGreedy, Softmax
+from tdmc_agents.core.exploration import UCB, EpsilonGreedy, Exploration, Softmax
 from tdmc_agents.core.reserved import override
 from tdmc_agents.core.schedules import Exponential, Linear, VisitCount
 from tdmc_agents.core.settings import Setting
@@ -50,6 +50,7 @@ __all__ = [
     "DynaQ",
     "EpsilonGreedy",
     "ExpectedSARSA",
+    "Exploration",
     "Exponential",
     "Hybrid",
     "Linear",

@@ -7,6 +7,7 @@ import copy
 import math
 import os
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,11 @@ import numpy as np
 from gym_tdmc.any_env.randomness import may_draw_globally
 from gym_tdmc.any_env.vectors import local_copies, normalizers
 from gym_tdmc.checks import checked_number
-from gym_tdmc.making import make_env
+from gym_tdmc.making import EnvSource, make_env
 from tdmc_agents.bases.agent import Agent
-from tdmc_agents.bases.attachment import indexers
 from tdmc_agents.bases.prediction import greedy_policy_of
 from tdmc_agents.core.callback import Callback
+from tdmc_agents.drivers.position import indexers
 from tdmc_agents.logs.logger import record_picture
 from tdmc_agents.measures import Yardstick
 from tdmc_agents.measures.evaluation import Evaluation, checked_episodes, copy_to_evaluate, evaluate, training_env
@@ -76,13 +77,14 @@ class PeriodicEvaluation(Callback):
         every: int | None = None,
         *,
         every_episodes: int | None = None,
-        env: Any = None,
+        env: EnvSource | None = None,
+        env_args: Mapping[str, Any] | None = None,
         n_episodes: int = 20,
         seed: int = 0,
         save_path: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__(every, every_episodes=every_episodes)
-        self.env, self.seed, self.save_path = None if env is None else make_env(env), seed, save_path
+        self.env, self.seed, self.save_path = None if env is None else make_env(env, **env_args or {}), seed, save_path
         self.n_episodes = checked_episodes(n_episodes)
         self.timesteps: list[int] = []
         self.mean_returns: list[float] = []
@@ -206,9 +208,16 @@ class ExactRegret(Callback):
     calls_a_run = 50
     may_change_run = False
 
-    def __init__(self, every: int | None = None, *, every_episodes: int | None = None, env: Any = None) -> None:
+    def __init__(
+        self,
+        every: int | None = None,
+        *,
+        every_episodes: int | None = None,
+        env: EnvSource | None = None,
+        env_args: Mapping[str, Any] | None = None,
+    ) -> None:
         super().__init__(every, every_episodes=every_episodes)
-        self.env = None if env is None else make_env(env)
+        self.env = None if env is None else make_env(env, **env_args or {})
 
     def _env(self) -> Any:
         return training_env(self.model) if self.env is None else self.env

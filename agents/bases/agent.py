@@ -7,96 +7,73 @@ import copy
 import functools
 import inspect
 import os
-import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_tdmc.any_env.vectors import Arrival
 from gym_tdmc.checks import checked_number, one_of
-from gym_tdmc.compiler.batch import Batch
-from gym_tdmc.compiler.struct import restore
-from tdmc_agents.bases.attachment import Attached, checked_env, indexers
+from gym_tdmc.making import EnvSource
+from tdmc_agents.bases.callback_forms import as_callbacks
+from tdmc_agents.bases.in_environment import checked_env
+from tdmc_agents.bases.logged import Logged
 from tdmc_agents.core.algorithms import check_settings
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.episodes import Episodes
-from tdmc_agents.core.learner import NEVER, Learner
-from tdmc_agents.core.reserved import named_by_users
-from tdmc_agents.core.rule import Episode, Rule
+from tdmc_agents.core.learner import Learner
+from tdmc_agents.core.reserved import FOR_RULES, named_by_users
+from tdmc_agents.core.rule import Clock, Episode, Rule
 from tdmc_agents.core.schedules import Rate, VisitCount
 from tdmc_agents.core.settings import option
-from tdmc_agents.drivers.direct import Direct
+from tdmc_agents.drivers.observed import ObservedDriver
 from tdmc_agents.drivers.offline import Rest, Revaluation, shares
-from tdmc_agents.drivers.position import PREDICTION, Position, child_seed
+from tdmc_agents.drivers.policy_reader import PolicyReader
+from tdmc_agents.drivers.position import PREDICTION, Position, child_seed, indexers
 from tdmc_agents.drivers.stepped import caller
 from tdmc_agents.drivers.training import Training
-from tdmc_agents.logs.logger import Logger, run_folder, write_hyperparameters
-from tdmc_agents.logs.reporting import ProgressBar, Statistics, TrainingLog, as_callbacks
+from tdmc_agents.logs.logger import Logger
+from tdmc_agents.logs.reporting import ProgressBar, Statistics, TrainingLog
 from tdmc_agents.storage import agent_file
 
 Tables = Callable[[str], NDArray[Any]]
 """Gives a table by name: some of one agent's rows, or the stacked tables of many agents."""
-NETWORK_ATTRIBUTES = {
-    **dict.fromkeys(("policy", "q_net"), "Read q_table or greedy_policy, or call predict."),
-    **dict.fromkeys(("get_parameters", "set_parameters"), "Read or assign q_table, or use save and load."),
-    **dict.fromkeys(("device", "replay_buffer"), "Leave out the code that needs it."),
-    "lr_schedule": "Read learning_rate, or step_size(state, action) for the rate now.",
-    "ep_success_buffer": 'Read "is_success" from the infos in a callback.',
-}
 
 
-class Agent(Attached):
-    """What control agents and prediction agents share. `docs/agents.md` lists the keywords."""
+class Agent(Logged):
+    """What control agents and prediction agents share. `docs/agents.md` lists the keywords.
 
-    last_backend: str | None = None
-    """How the last `learn` ran: "compiled", "stepped" or "python"."""
-    budget: Budget | None = None
-    episodes: Episodes
-    _custom_logger: Any = None
-    _explained = ""
-    _warns = True
-    _make_learner: Callable[[Any, int], Learner] = Learner
+    `dir(agent)` shows what is for its user. The hooks and the methods that a rule can call, which `docs/own-rule.md`
+    describes, are those of `Rule` and `ControlAgent`. What starts with an underscore is ours, and may change.
+    """
 
     @option(VisitCount(start=0.5, scale=100.0))
     def learning_rate(self, value: Any) -> Any:
         """A number, a function of `progress_remaining`, or a `VisitCount`."""
-        self.alpha_schedule = Rate("learning_rate", value, 0, 1)
-        return self.alpha_schedule.schedule
+        self._learning_rate = Rate("learning_rate", value, 0, 1)
+        return self._learning_rate.schedule
 
     @option("auto")
     def backend(self, value: Any) -> str:
         return one_of("backend", value, ("auto", "compiled", "stepped", "python"))
 
-    @option(100)
-    def stats_window_size(self, value: Any) -> int:
-        return checked_number("stats_window_size", value, int, 1)
-
-    @option(None)
-    def tensorboard_log(self, value: Any) -> str | None:
-        if value is not None and not isinstance(value, str | os.PathLike):
-            raise TypeError(f"tensorboard_log must be a folder or None, not {value!r}")
-        return None if value is None else os.fspath(value)
-
-    @option(0)
-    def verbose(self, value: Any) -> int:
-        return checked_number("verbose", int(value) if isinstance(value, bool) else value, int, 0)
-
-    def __init__(self, env: Any, *misplaced: Any, **settings: Any) -> None:
+    def __init__(
+        self, env: EnvSource, *misplaced: Any, env_args: Mapping[str, Any] | None = None, **settings: Any
+    ) -> None:
         check_settings(type(self), settings)
-        env = checked_env(env)
+        env = checked_env(env, env_args)
         if misplaced:
             raise TypeError(f"After the environment, give settings by name, not as {misplaced[0]!r}")
-        self._observations, self._actions = indexers(env)
-        self._build(settings)
+        self._build(settings, Position(*indexers(env)))
         self.set_env(env)
 
-    def _build(self, settings: dict[str, Any]) -> None:
-        self.episode, self.episodes, self._logger = Episode(), Episodes(), Logger()
-        self._position = Position()
-        self._declare(settings, n_states=self._observations.size, n_actions=self._actions.size)
-        self.make_parts()
+    def _build(self, settings: dict[str, Any], position: Position) -> None:
+        self._position, self._clock, self._logger = position, Clock(), Logger()
+        self.episode, self.episodes = Episode(), Episodes()
+        self._declare(settings, n_states=position.observations.size, n_actions=position.actions.size)
+        self._make_parts()
         self.setup()
         self._statistics = Statistics(self)
         self._note_tables()
@@ -114,32 +91,21 @@ class Agent(Attached):
         table.flags.writeable = False
         return table
 
-    def make_parts(self) -> None:
+    def _make_parts(self) -> None:
         """Make the buffers, traces and queues that the class declares as parts."""
 
     def setup(self) -> None:
         """A hook for plain Python that runs once, after the settings are set and the tables are made."""
 
-    def _make_room(self, steps: int, batch: Batch | None = None) -> int:
-        """Grow what must hold this many more steps, in each copy of `batch` too. Returns how many there is room for."""
-        return NEVER
-
-    def _note_tables(self) -> None:
-        """Called before a user's code can edit the tables."""
-
-    def _reconcile(self, assigned: NDArray[Any] | None = None) -> None:
-        """Carry edits since then, or the table that has just been `assigned`, over to those that go with them."""
-
     def _table_assigned(self, name: str) -> None:
         self._reconcile(getattr(self, name))
-
-    def _restore(self, state: Mapping[str, Any]) -> None:
-        restore(self, state)
-        self._note_tables()
 
     def _snapshot(self) -> Self:
         """A copy without an environment, as saving and loading would give."""
         return copy.deepcopy(self, {id(self._position): self._position.without_env(self)})
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in FOR_RULES]
 
     def __repr__(self) -> str:
         return (
@@ -147,7 +113,7 @@ class Agent(Attached):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in super().__getstate__().items() if name != "_direct"}
+        state = {name: value for name, value in super().__getstate__().items() if name not in ("_reader", "_observer")}
         return {**state, "_logger": Logger(), "_custom_logger": None}
 
     def _check_hooks(self) -> None:
@@ -188,9 +154,9 @@ class Agent(Attached):
             log_interval = checked_number("log_interval", log_interval, int, 1)
         if self.tensorboard_log is not None or self.verbose or self._custom_logger is not None:
             callbacks.append(TrainingLog(every_episodes=log_interval))
-        training = Training(self, budget, callbacks)
+        training = Training(self, self._position, budget, callbacks)
         self._reconcile()
-        self._study_env()
+        self._study(self.env)
 
         with contextlib.ExitStack() as ending:
             self._position.enter(self, new_episode=reset_num_timesteps)
@@ -215,13 +181,13 @@ class Agent(Attached):
         return self
 
     def _set_budget(self, budget: Budget) -> None:
-        self.budget, self.total_error = budget, 0.0
+        self.budget, self._clock.total_error = budget, 0.0
         for name, value in budget.pace.items():
-            setattr(self, name, value)
+            setattr(self._clock, name, value)
 
     def hold_schedules(self) -> None:
         """Replace each schedule of progress with its last value, so that another `learn` does not start it again."""
-        self.learning_rate = self.alpha_schedule.held
+        self.learning_rate = self._learning_rate.held
 
     def resume(self, **learn_arguments: Any) -> Self:
         """Spend what is left of the last budget. The result is that of a run that was never interrupted."""
@@ -230,8 +196,9 @@ class Agent(Attached):
         return self.learn(**self.budget.left(self.num_timesteps, self.num_episodes), **learn_arguments)
 
     @functools.cached_property
-    def _direct(self) -> Direct:
-        return Direct(self)
+    def _observer(self) -> ObservedDriver:
+        self._check_hooks()
+        return ObservedDriver(Learner(self, 1), self._position)
 
     def observe(
         self,
@@ -250,7 +217,8 @@ class Agent(Attached):
         A rule that needs the next action draws one if `next_action` is not given. An `obs` that is not the last
         `next_obs` starts a new episode.
         """
-        self._direct.observe(obs, action, reward, next_obs, terminated, truncated, next_action, next_action_mask)
+        after = Arrival(next_obs, {}, next_action_mask)
+        self._observer.observe(obs, action, reward, after, terminated, truncated, next_action)
 
     def revalue(self, outcomes: Any = None, value: float | None = None, *, scale: float | None = None) -> Self:
         """Tell the agent, away from the task, what an outcome is now worth. The arguments are `RewardDevaluation`'s.
@@ -258,13 +226,13 @@ class Agent(Attached):
         An agent with a model of rewards revises it. One without has nothing to revise.
         """
         self._reconcile()
-        caller(self, Revaluation(self, outcomes, value, scale), "tell")()
+        caller(Revaluation(self, self._position, outcomes, value, scale), "tell")()
         self._note_tables()
         return self
 
     def rest(self, replays: int) -> Self:
         """Let the agent replay this many remembered transitions, if it can, with no steps in the environment."""
-        think = caller(self, Rest(self), "think")
+        think = caller(Rest(self), "think")
         self._reconcile()
         for share in shares(replays):
             think(share)
@@ -296,9 +264,13 @@ class Agent(Attached):
             self._observations.index(obs) if isinstance(obs, int | np.integer) else self._observations.indices(obs)[()]
         )
 
+    @functools.cached_property
+    def _reader(self) -> PolicyReader:
+        return PolicyReader(self)
+
     def action_probabilities(self, obs: Any) -> NDArray[np.float64]:
         """The probability of each action while exploring, for one observation or for each of a batch."""
-        return self._direct.probabilities(self._states(obs))
+        return self._reader.probabilities(self._states(obs))
 
     @functools.cached_property
     def _predict_rng(self) -> np.random.Generator:
@@ -318,7 +290,7 @@ class Agent(Attached):
         if rng is None:
             return self._greedy_among(state, mask)
         with self._offering(state, mask):
-            return self._direct.sample(state, rng)
+            return self._reader.sample(state, rng)
 
     def predict(
         self,
@@ -342,88 +314,39 @@ class Agent(Attached):
             return self._actions.element(np.reshape(chosen, np.shape(states))), state
         if rng is None:
             return self._actions.element(self._greedy(lambda name: getattr(self, name)[states])), state
-        return self._actions.element(self._direct.sample(states, rng)), state
-
-    # Logging
-
-    @property
-    def logger(self) -> Any:
-        return self._logger if self._custom_logger is None else self._custom_logger
-
-    def set_logger(self, logger: Any) -> None:
-        """Log to this logger, such as one from SB3's `configure`, in place of `tensorboard_log` and `verbose`."""
-        self._custom_logger = logger
-
-    def _open_logger(self, name: str, new: bool, callbacks: list[Any], ending: contextlib.ExitStack) -> None:
-        self._statistics = Statistics(self)
-        if self._custom_logger is None:
-            folder = None if self.tensorboard_log is None else run_folder(self.tensorboard_log, name, new)
-            make = next((callback.make_logger for callback in callbacks if hasattr(callback, "make_logger")), Logger)
-            self._logger = make(folder, self.verbose)
-            ending.callback(self._logger.close)
-        if new and self.logger.get_dir() is not None:
-            shown = {key: value for key, value in self.settings.items() if key not in ("tensorboard_log", "verbose")}
-            shown |= {key: "a table" for key, value in shown.items() if isinstance(value, np.ndarray)}
-            write_hyperparameters(self.logger, {"algo": self.name, **shown})
-
-    def dump_logs(self) -> None:
-        """Write the training statistics now."""
-        self._statistics.record(self)
-        self.logger.dump(self.num_timesteps)
-
-    @property
-    def _typical_visits(self) -> int:
-        """Where a schedule by visit count is read for the log: at the mean count of the visited states."""
-        return self.num_timesteps // max(self.n_visited, 1)
-
-    @property
-    def ep_info_buffer(self) -> list[dict[str, Any]]:
-        """The latest episodes, in SB3's form."""
-        recent, now = slice(-self.stats_window_size, None), round(time.perf_counter() - self._statistics.started, 6)
-        episodes = zip(self.episodes.returns[recent].tolist(), self.episodes.lengths[recent].tolist(), strict=True)
-        return [{"r": total, "l": length, "t": now} for total, length in episodes]
-
-    # What SB3's callbacks read from a model
-
-    @property
-    def _total_timesteps(self) -> int:
-        return 0 if self.budget is None else self.budget.steps
-
-    @property
-    def _current_progress_remaining(self) -> float:
-        return 1 - self.progress()
-
-    @property
-    def _episode_num(self) -> int:
-        return self.num_episodes
-
-    @property
-    def _n_updates(self) -> int:
-        return self.num_timesteps
-
-    @property
-    def start_time(self) -> int:
-        """When the last `learn` began, as `time.time_ns` gave it."""
-        return self._statistics.start_time
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if name in NETWORK_ATTRIBUTES:
-                raise AttributeError(f"A tabular agent has no {name}, unlike SB3's models. {NETWORK_ATTRIBUTES[name]}")
-            return object.__getattribute__(self, name)
+        return self._actions.element(self._reader.sample(states, rng)), state
 
     # Files
 
     def save(self, path: str | os.PathLike[str] | BinaryIO) -> None:
         """Write the agent to a zip file, all or nothing. ".zip" is added to a name that has no suffix."""
         self._reconcile()
-        agent_file.save(self, path)
+        saved = self._position.saved(self)
+        agent_file.write(path, self, self.settings, (self._observations, self._actions), self.budget, saved)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str] | BinaryIO, env: Any = None, **settings: Any) -> Self:
+    def load(
+        cls,
+        path: str | os.PathLike[str] | BinaryIO,
+        env: EnvSource | None = None,
+        *,
+        env_args: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> Self:
         """Read a saved agent. Without `env` it can predict but not learn. `settings` replace the saved ones.
 
         `Agent.load` opens a file of any agent that has a name.
         """
-        return agent_file.load(cls, path, env, settings)
+        file = agent_file.AgentFile(path, cls)
+        check_settings(file.cls, settings)
+        agent = file.cls.__new__(file.cls)
+        with file.checked():
+            agent._build(file.settings, Position(*file.numbering))
+            agent._restore(file.state_for(agent))
+            agent.episodes, agent.budget, agent.last_backend = file.episodes, file.budget, file.header["last_backend"]
+            agent._position.take_over(agent, file.position)
+        for name, value in settings.items():
+            setattr(agent, name, value)
+        if env is not None:
+            agent.set_env(env, env_args=env_args)
+        return agent

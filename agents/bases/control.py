@@ -14,9 +14,10 @@ from gym_tdmc.checks import checked_number, one_of
 from gym_tdmc.compiler.fields import Part, Table, Variable
 from gym_tdmc.dynamics.models import known_masks
 from tdmc_agents.bases.agent import Agent, Tables
-from tdmc_agents.core.exploration import UCB, EpsilonGreedy, Exploration, Softmax
+from tdmc_agents.core.exploration import EpsilonGreedy, Exploration
 from tdmc_agents.core.schedules import Linear
 from tdmc_agents.core.settings import Option, option
+from tdmc_agents.drivers.position import Position
 
 EPSILON_KEYWORDS = ("exploration_initial_eps", "exploration_final_eps", "exploration_fraction")
 
@@ -39,9 +40,9 @@ class ControlAgent(Agent):
     q_table = Table("n_states", "n_actions", fill="initial_q")
     action_masks = Table("n_states", "n_actions", dtype=np.bool_, fill=True)
     """Which actions each state offers, as far as the agent knows."""
-    masked = Variable(False, specialize=True)
-    random_ties = Variable(True, saved=False)
-    explorer = Part[Exploration](saved=False)
+    _masked = Variable(False, specialize=True)
+    _random_ties = Variable(True, saved=False)
+    _explorer = Part[Exploration](saved=False)
     _initial_masks: NDArray[np.bool_] | None = None
     _q_table_from = ""
     """What `q_table` is worked out from, in an agent that cannot work that out from `q_table`."""
@@ -52,32 +53,35 @@ class ControlAgent(Agent):
 
     @option(None)
     def exploration(self, value: Any) -> Exploration | None:
-        """`EpsilonGreedy`, `Softmax` or `UCB`. None is epsilon-greedy as the three keywords above describe it."""
-        if value is not None and type(value) not in (EpsilonGreedy, Softmax, UCB):
-            raise TypeError(f"exploration must be EpsilonGreedy(...), Softmax(...) or UCB(...), not {value!r}")
-        self.explorer = value or EpsilonGreedy(Linear(*(getattr(self, name) for name in EPSILON_KEYWORDS)))
+        """An `Exploration`, such as `Softmax(2)`. None is epsilon-greedy as the three keywords above describe it."""
+        if value is not None and not isinstance(value, Exploration):
+            raise TypeError(
+                f"exploration must be EpsilonGreedy(...), Softmax(...), UCB(...) or an Exploration of your own, "
+                f"not {value!r}"
+            )
+        self._explorer = value or EpsilonGreedy(Linear(*(getattr(self, name) for name in EPSILON_KEYWORDS)))
         return value
 
     @option("random")
     def tie_break(self, value: Any) -> str:
-        self.random_ties = one_of("tie_break", value, ("random", "first")) == "random"
+        self._random_ties = one_of("tie_break", value, ("random", "first")) == "random"
         return value
 
     @option(True)
     def mask_actions(self, value: Any) -> bool:
         """Whether the environment's `action_masks()` and `info["action_mask"]` are honoured."""
         if not checked_number("mask_actions", value, bool):
-            self.action_masks[:], self.masked = True, False
+            self.action_masks[:], self._masked = True, False
         return bool(value)
 
-    def _build(self, settings: dict[str, Any]) -> None:
+    def _build(self, settings: dict[str, Any], position: Position) -> None:
         if epsilon := [name for name in EPSILON_KEYWORDS if name in settings]:
             if settings.get("exploration") is not None:
                 raise ValueError(f"Give exploration or {epsilon[0]}, not both")
             settings = {**settings, "exploration": None}
-        super()._build(settings)
+        super()._build(settings, position)
         if self._initial_masks is not None and self.mask_actions:
-            self.action_masks, self.masked = self._initial_masks, not self._initial_masks.all()
+            self.action_masks, self._masked = self._initial_masks, not self._initial_masks.all()
 
     def _initial_table(self, values: Any) -> NDArray[np.float64]:
         """As in a `Solution`, -inf marks an action that is not offered. It starts as its state's worst."""
@@ -104,19 +108,19 @@ class ControlAgent(Agent):
     @property
     def exploration_rate(self) -> float | None:
         """Epsilon now, if the agent is epsilon-greedy."""
-        if not isinstance(self.explorer, EpsilonGreedy):
+        if not isinstance(self._explorer, EpsilonGreedy):
             return None
-        return float(self.explorer.rate.at(self.progress(), self._typical_visits))
+        return float(self._explorer.rate.at(self.progress(), self._typical_visits))
 
     def hold_schedules(self) -> None:
         super().hold_schedules()
-        self.exploration = type(self.explorer)(self.explorer.rate.held)
+        self.exploration = self._explorer.with_schedule(self._explorer.rate.held)
 
-    def knowledge(self, env: Any) -> dict[str, Any]:
+    def _knowledge(self, env: Any) -> dict[str, Any]:
         masks = known_masks(env) if self.mask_actions else None
-        if masks is None or (masks.all() and not self.masked):
+        if masks is None or (masks.all() and not self._masked):
             return {}
-        return {"action_masks": masks, "masked": not masks.all()}
+        return {"action_masks": masks, "_masked": not masks.all()}
 
     @property
     def _honours_masks(self) -> bool:
@@ -125,17 +129,17 @@ class ControlAgent(Agent):
     def _note_mask(self, state: int, mask: NDArray[np.bool_]) -> None:
         if mask.any():  # a state that offers nothing ends the episode, so its mask says nothing
             self.action_masks[state] = mask
-            if not self.masked:
-                self.masked = not mask.all()
+            if not self._masked:
+                self._masked = not mask.all()
 
     @contextlib.contextmanager
     def _offering(self, state: int, mask: NDArray[np.bool_]) -> Iterator[None]:
-        before = self.action_masks[state].copy(), self.masked
-        self.action_masks[state], self.masked = mask, True
+        before = self.action_masks[state].copy(), self._masked
+        self.action_masks[state], self._masked = mask, True
         try:
             yield
         finally:
-            self.action_masks[state], self.masked = before
+            self.action_masks[state], self._masked = before
 
     def _greedy_among(self, state: int, mask: NDArray[np.bool_]) -> int:
         action = int(self._greedy(lambda name: mask if name == "action_masks" else getattr(self, name)[state]))
@@ -160,17 +164,17 @@ class ControlAgent(Agent):
         return self.q_table[state, action]
 
     def choose(self, state: int) -> int:
-        return self.explorer.choose(self, state)
+        return self._explorer.choose(self, state)
 
-    def weigh(self, state: int) -> None:
-        self.explorer.weigh(self, state)
+    def fill_chances(self, state: int) -> None:
+        self._explorer.fill_chances(self, state)
 
     # For rules to call
 
     def offers(self, state: int, action: int) -> bool:
-        return self.action_masks[state, action] if self.masked else True
+        return self.action_masks[state, action] if self._masked else True
 
-    def n_offered(self, state: int) -> int:
+    def _n_offered(self, state: int) -> int:
         count = 0
         for action in range(self.n_actions):
             count += self.offers(state, action)
@@ -178,8 +182,8 @@ class ControlAgent(Agent):
 
     def random_action(self, state: int) -> int:
         """One of the offered actions, each as likely."""
-        chosen = self.rng.pick(self.n_offered(state))
-        if self.masked:
+        chosen = self.rng.pick(self._n_offered(state))
+        if self._masked:
             for action in range(self.n_actions):
                 chosen += (action <= chosen) & (not self.offers(state, action))
         return chosen
@@ -206,7 +210,7 @@ class ControlAgent(Agent):
 
     def expected_value(self, state: int) -> float:
         """The mean of Q(state, a) under the exploring policy."""
-        self.weigh(state)
+        self.fill_chances(state)
         value = 0.0
         for action in range(self.n_actions):
             value += self.chances[action] * self.q_table[state, action]

@@ -78,13 +78,13 @@ class PredictionAgent(Agent):
     def _values(cls, tables: Tables) -> NDArray[np.float64]:
         return tables("v_table")
 
-    def weigh(self, state: int) -> None:
+    def fill_chances(self, state: int) -> None:
         for action in range(self.n_actions):
             self.chances[action] = self.policy_table[state, action]
 
     def state_step_size(self, state: int) -> float:
         """The learning rate for this state, now."""
-        return self.step_size_at(self.state_visits(state) if self.alpha_schedule.by_visits else 1)
+        return self.step_size_at(self.state_visits(state) if self._learning_rate.by_visits else 1)
 
     def future(self, state: int, terminated: bool) -> float:
         return 0.0 if terminated else self.v_table[state]

@@ -12,8 +12,8 @@ class WholeEpisodes(Agent):
     buffer_steps = SizeSetting(10_000)
     steps = Part[Steps](episodic=True)
 
-    def make_parts(self) -> None:
-        super().make_parts()
+    def _make_parts(self) -> None:
+        super()._make_parts()
         self.steps = Steps(self.buffer_steps)
 
     def begin_episode(self) -> None:

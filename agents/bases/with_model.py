@@ -8,9 +8,9 @@ from gym_tdmc.compiler.batch import Batch
 from gym_tdmc.compiler.fields import Part
 from gym_tdmc.compiler.struct import restore, state_of
 from tdmc_agents.bases.control import ControlAgent
-from tdmc_agents.core.learner import NEVER
+from tdmc_agents.core.rule import NEVER
 from tdmc_agents.core.settings import Setting, option
-from tdmc_agents.memory.learned_model import Model
+from tdmc_agents.memory.learned_model import LearnedModel
 
 FIRST_CAPACITY = 200_000
 
@@ -20,7 +20,7 @@ class WithModel(ControlAgent):
     """The share of a pair's past that its model drops on each visit. Above 0, the model follows a changing world."""
     reward_rate = Setting(0.0, 0, 1)
     """The least step by which a transition's reward moves toward the latest. It follows rewards that drift."""
-    model = Part[Model]()
+    model = Part[LearnedModel]()
 
     @option(None)
     def model_size(self, value: Any) -> int | None:
@@ -34,10 +34,10 @@ class WithModel(ControlAgent):
         return size
 
     def _most_entries(self, model_size: int | None) -> int:
-        return min(model_size or NEVER, Model.most_entries(self.n_states, self.n_actions))
+        return min(model_size or NEVER, LearnedModel.most_entries(self.n_states, self.n_actions))
 
     def _resize_model(self, capacity: int) -> None:
-        model = Model(self.n_states, self.n_actions, capacity)
+        model = LearnedModel(self.n_states, self.n_actions, capacity)
         if "model" in self._held:
             restore(model, state_of(self.model))
         self.model = model

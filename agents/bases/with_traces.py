@@ -20,8 +20,8 @@ class WithTraces(ControlAgent):
         self.replacing = one_of("trace", value, ("accumulating", "replacing")) == "replacing"
         return value
 
-    def make_parts(self) -> None:
-        super().make_parts()
+    def _make_parts(self) -> None:
+        super()._make_parts()
         self.traces = Traces(self.n_states * self.n_actions)
 
     def begin_episode(self) -> None:

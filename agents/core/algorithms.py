@@ -85,7 +85,7 @@ def algorithm(name: Any) -> Any:
 def default_settings(algo: Any) -> dict[str, Any]:
     """The value that each setting has when it is not given."""
     parameters = inspect.signature(algo).parameters.values()
-    return {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
+    return {each.name: each.default for each in parameters if each.name not in ("env", "env_args")}
 
 
 def resembles_a_setting(algo: Any, name: str) -> bool:
@@ -98,5 +98,5 @@ def advice_for(algo: Any, name: str) -> str:
 
 
 def check_settings(algo: Any, names: Iterable[str]) -> None:
-    for name in set(names).difference(inspect.signature(algo).parameters.keys() - {"env"}):
+    for name in set(names).difference(inspect.signature(algo).parameters.keys() - {"env", "env_args"}):
         raise TypeError(f"{algo.__name__} has no setting {name!r}. {advice_for(algo, name)}")

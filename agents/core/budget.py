@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gym_tdmc.checks import checked_number
-from tdmc_agents.core.learner import NEVER
+from tdmc_agents.core.rule import NEVER
 
 STEPS_PER_EPISODE, LEAST_CAP = 10_000, 10_000_000
 
@@ -44,7 +44,7 @@ class Budget:
 
     @property
     def pace(self) -> dict[str, Any]:
-        """The agent's variables that turn its counts into progress."""
+        """The variables of the agent's `Clock` that turn its counts into progress."""
         if self.episodes is None:
             return {"progress_per_step": 1 / max(self.steps, 1), "progress_per_episode": 0.0}
         return {"progress_per_step": 0.0, "progress_per_episode": 1 / max(self.episodes, 1)}

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar
 
 from gym_tdmc.checks import checked_number
-from tdmc_agents.core.learner import NEVER
+from tdmc_agents.core.learner import Learner
+from tdmc_agents.core.rule import NEVER
 
 
 def _next_multiple(count: int, period: int | None) -> int:
@@ -27,6 +30,12 @@ class Callback:
     """Whether the environment and the agent must be read again afterwards. A subclass does not inherit False."""
     comes_last = False
     """Whether to call it after the others that are due, so that it sees their changes."""
+    make_learner: Callable[[Any, int], Learner] | None = None
+    """What feeds the rule in this run, if not a plain `Learner`."""
+    make_logger: Callable[[Path | None, int], Any] | None = None
+    """What takes this run's logs, if not our own `Logger`."""
+    warns_itself = False
+    """Whether its owner says when a run is slow or is capped, so that the run need not."""
     next_step = next_episode = NEVER
     model: Any = None
 

@@ -2,22 +2,62 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from typing import Any
+from typing import Any, ClassVar, Self
 
-from gym_tdmc.compiler.fields import Part
+from gym_tdmc.checks import checked_number, one_of
+from gym_tdmc.compiler.fields import Part, Table, Variable
 from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.struct import Struct
+from tdmc_agents.core.reserved import is_library
 from tdmc_agents.core.schedules import Rate
+
+explorations: dict[str, type[Exploration]] = {}
+"""Every kind of exploration by its name, which is how files and commands ask for one."""
 
 
 class Exploration(Struct):
-    """A way of choosing, with one parameter: a number or a schedule."""
+    """A way of choosing. It has one main parameter, which can be a schedule, and may declare `Variable`s for others.
 
+    A subclass defines `fill_chances`, or only `score` to be greedy in something else than the agent's preferences.
+    It keeps nothing from step to step. Its methods compile, as a rule's do.
+    """
+
+    parameter: ClassVar[str] = "level"
+    """The name of the main parameter, and `default` and `highest` are its default and its upper limit."""
+    default: ClassVar[float] = 1.0
+    highest: ClassVar[float] = math.inf
     rate = Part[Rate]()
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if is_library(explorations.get(cls.__name__, cls)) and cls.__name__ in explorations:
+            raise TypeError(f"There is a built-in exploration called {cls.__name__}. Choose another name.")
+        if any(isinstance(field, Table) for field in cls._fields.values()):
+            raise TypeError(f"Agents can share an exploration, so declare {cls.__name__}'s tables in a rule")
+        explorations[cls.__name__] = cls
+
+    def __init__(self, schedule: Any = None, /, **numbers: Any) -> None:
+        schedule = numbers.pop(self.parameter, self.default) if schedule is None else schedule
+        self._fields["rate"].bind(self, Rate(self.parameter, schedule, 0, self.highest))
+        for name, value in numbers.items():
+            field: Any = self._fields[one_of(f"A parameter of {type(self).__name__}", name, [*self.numbers])]
+            field.bind(self, checked_number(name, value, field.kind))
+
+    @property
+    def numbers(self) -> dict[str, Any]:
+        """The parameters beside the main one."""
+        return {name: getattr(self, name) for name, field in self._fields.items() if isinstance(field, Variable)}
+
+    def with_schedule(self, schedule: Any) -> Self:
+        """The same, with another value for the main parameter."""
+        changed = copy.copy(self)
+        self._fields["rate"].bind(changed, Rate(self.parameter, schedule, 0, self.highest))
+        return changed
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_") and (name != "rate" or "rate" in self._held):
+        if not name.startswith("_"):
             kind = type(self).__name__
             raise AttributeError(
                 f"An exploration cannot be changed. Assign a new one: agent.exploration = {kind}(...)."
@@ -25,10 +65,11 @@ class Exploration(Struct):
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.rate.schedule!r})"
+        others = "".join(f", {name}={value!r}" for name, value in self.numbers.items())
+        return f"{type(self).__name__}({self.rate.schedule!r}{others})"
 
     def __eq__(self, other: Any) -> bool:
-        return type(other) is type(self) and other.rate.schedule == self.rate.schedule
+        return type(other) is type(self) and (other.rate.schedule, other.numbers) == (self.rate.schedule, self.numbers)
 
     def __hash__(self) -> int:
         return hash((type(self), self.rate.schedule))
@@ -49,7 +90,7 @@ class Exploration(Struct):
             second = lesser if lesser > second else second
             first = action if score > best else first
             best = score if score > best else best
-        return best, first, second >= best and agent.random_ties
+        return best, first, second >= best and agent._random_ties
 
     def n_best(self, agent: Any, state: int, best: float) -> int:
         count = 0
@@ -65,10 +106,10 @@ class Exploration(Struct):
                 action += (other <= action) & (self.score(agent, state, other) < best)
         return action
 
-    def weigh_greedy(self, agent: Any, state: int, explore: float) -> None:
+    def fill_greedy_chances(self, agent: Any, state: int, explore: float) -> None:
         """Spread the probability `explore` over the offered actions, and the rest over the best."""
         best, first, tied = self.top(agent, state)
-        share, bonus = explore / agent.n_offered(state), 1 - explore
+        share, bonus = explore / agent._n_offered(state), 1 - explore
         if tied:
             bonus /= self.n_best(agent, state, best)
         for action in range(agent.n_actions):
@@ -77,36 +118,34 @@ class Exploration(Struct):
 
     def choose(self, agent: Any, state: int) -> int:
         """Draw an action."""
-        self.weigh(agent, state)
-        return agent.action_at(agent.rng.random(), agent.chances)
+        self.fill_chances(agent, state)
+        return agent._action_at(agent.rng.random(), agent.chances)
 
-    def weigh(self, agent: Any, state: int) -> None:
+    def fill_chances(self, agent: Any, state: int) -> None:
         """Write the probability that `choose` gives each action into `agent.chances`."""
-        raise NotImplementedError
+        self.fill_greedy_chances(agent, state, 0.0)
 
 
 class EpsilonGreedy(Exploration):
     """With probability `epsilon` any offered action, and otherwise the best."""
 
-    def __init__(self, epsilon: Any = 0.1) -> None:
-        self.rate = Rate("epsilon", epsilon, 0, 1)
+    parameter, default, highest = "epsilon", 0.1, 1.0
 
     def choose(self, agent: Any, state: int) -> int:
         if rarely(agent.rng.random() < self.level(agent, state)):
             return agent.random_action(state)
         return self.greedy(agent, state)
 
-    def weigh(self, agent: Any, state: int) -> None:
-        self.weigh_greedy(agent, state, self.level(agent, state))
+    def fill_chances(self, agent: Any, state: int) -> None:
+        self.fill_greedy_chances(agent, state, self.level(agent, state))
 
 
 class Softmax(Exploration):
     """Each action with probability in proportion to exp(beta * preference). `beta` is 1 / temperature."""
 
-    def __init__(self, beta: Any = 1.0) -> None:
-        self.rate = Rate("beta", beta)
+    parameter = "beta"
 
-    def weigh(self, agent: Any, state: int) -> None:
+    def fill_chances(self, agent: Any, state: int) -> None:
         beta, best, total = self.level(agent, state), self.top(agent, state)[0], 0.0
         for action in range(agent.n_actions):
             gap = self.score(agent, state, action) - best
@@ -122,8 +161,7 @@ class UCB(Exploration):
     Sutton and Barto, equation 2.10, in each state.
     """
 
-    def __init__(self, c: Any = 1.0) -> None:
-        self.rate = Rate("c", c)
+    parameter = "c"
 
     def score(self, agent: Any, state: int, action: int) -> float:
         tries = agent.visit_counts[state, action]
@@ -136,6 +174,3 @@ class UCB(Exploration):
 
     def choose(self, agent: Any, state: int) -> int:
         return self.greedy(agent, state)
-
-    def weigh(self, agent: Any, state: int) -> None:
-        self.weigh_greedy(agent, state, 0.0)

@@ -9,9 +9,8 @@ from gym_tdmc.compiler.fields import Part, Size, Table, Variable
 from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.struct import Struct
 from tdmc_agents.core.episodes import Episodes
-from tdmc_agents.core.rule import Rule
+from tdmc_agents.core.rule import NEVER, Rule
 
-NEVER = 2**62
 STEPPED, RESET, RESUMED, OBSERVED = range(4)
 """What a driver can tell `relay`."""
 WAIT, BAD_STATE, BAD_REWARD = -1, -2, -3
@@ -66,7 +65,7 @@ class Learner(Struct):
     def apply(self, reward: float, next_state: int, terminated: bool, truncated: bool) -> float:
         agent, episode = self.agent, self.agent.episode
         td_error = agent.update(episode.state, episode.action, reward, next_state, terminated)
-        agent.total_error += abs(float(td_error))
+        agent._clock.total_error += abs(float(td_error))
         if rarely(terminated | truncated):
             agent.end_episode(next_state, terminated)
         return td_error

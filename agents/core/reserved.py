@@ -13,12 +13,27 @@ F = TypeVar("F")
 HOOKS = ("update", "begin_episode", "end_episode", "notice", "preference", "revise", "replay")
 """What a rule is meant to define."""
 INTERFACE = (
-    *("setup", "make_parts", "knowledge", "learn", "resume", "predict", "observe", "action_probabilities"),
+    *("setup", "learn", "resume", "predict", "observe", "action_probabilities"),
     *("save", "load", "set_env", "revalue", "rest", "dump_logs", "values", "greedy_policy"),
 )
 """What a subclass may extend in plain Python, so long as it is no helper of the rule."""
 TOOLS = ("error", "expected_value", "max_value", "best_value", "best_action", "step_size", "future", "state_step_size")
 """What only rules call. Such a name is free in a class whose own built-in code has no use for it."""
+FOR_RULES = (
+    *(*HOOKS, *TOOLS, "setup", "choose", "fill_chances", "visit", "allocate"),
+    *(
+        "next_action",
+        "random_action",
+        "offers",
+        "step_size_at",
+        "state_visits",
+        "progress",
+        "chances",
+        "rng",
+        "episode",
+    ),
+)
+"""What is for the author of a rule, and no use to an agent's user."""
 MACHINERY = ("name", "_keywords", "_fields", "_blank")
 """What every class is given as it is made."""
 

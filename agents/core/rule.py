@@ -1,15 +1,23 @@
 """`Rule`: the part of an agent that runs on every step. It knows states and actions by number, and no environment."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gym_tdmc.compiler.batch import Batch
 from gym_tdmc.compiler.fields import Part, Size, Table, Variable
 from gym_tdmc.compiler.hints import rarely
+from gym_tdmc.compiler.identity import users_methods
 from gym_tdmc.compiler.stream import Stream
-from gym_tdmc.compiler.struct import Struct
+from gym_tdmc.compiler.struct import Struct, restore
+from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.core.schedules import Rate
 from tdmc_agents.core.settings import FillSetting, Setting
+
+NEVER = 2**62
+"""A count that no run reaches."""
 
 
 class Episode(Struct):
@@ -23,8 +31,16 @@ class Episode(Struct):
         self.state, self.next_action, self.length, self.total = state, -1, 0, 0.0
 
 
+class Clock(Struct):
+    """What turns a run's counts into its progress, and the totals that its logs are made from."""
+
+    progress_per_step = progress_per_episode = Variable(0.0)
+    n_visited = Variable(0)
+    total_error = Variable(0.0, saved=False)
+
+
 class Rule(Struct):
-    """The hooks that a rule overrides, and the methods that it can call. All of them compile."""
+    """The hooks that a rule overrides and the methods that it can call, which all compile, and what drivers ask."""
 
     gamma = Setting(0.99, 0, 1)
     initial_q = FillSetting(0.0)
@@ -33,13 +49,17 @@ class Rule(Struct):
     n_actions = Size(specialize=True)
     visit_counts = Table("n_states", "n_actions", dtype=np.int64)
     chances = Table("n_actions", saved=False)
-    """The action probabilities that `weigh` last worked out."""
+    """The action probabilities that `fill_chances` last worked out."""
     rng = Part[Stream]()
-    alpha_schedule = Part[Rate](saved=False)
     episode = Part[Episode](episodic=True)
-    num_timesteps = num_episodes = n_visited = Variable(0)
-    progress_per_step = progress_per_episode = Variable(0.0)
-    total_error = Variable(0.0, saved=False)
+    num_timesteps = num_episodes = Variable(0)
+    _learning_rate = Part[Rate](saved=False)
+    _clock = Part[Clock]()
+
+    backend: Any
+    episodes: Episodes
+    last_backend: str | None = None
+    """How the last `learn` ran: "compiled", "stepped" or "python"."""
 
     # Hooks
 
@@ -55,17 +75,17 @@ class Rule(Struct):
 
     def choose(self, state: int) -> int:
         """Draw the action to take."""
-        self.weigh(state)
-        return self.action_at(self.rng.random(), self.chances)
+        self.fill_chances(state)
+        return self._action_at(self.rng.random(), self.chances)
 
-    def weigh(self, state: int) -> None:
+    def fill_chances(self, state: int) -> None:
         """Write into `self.chances` the probability that `choose` gives each action."""
         raise NotImplementedError
 
     def visit(self, state: int, action: int) -> None:
         """Count a visit. Called just before `update`."""
         if rarely(self.visit_counts[state, action] == 0):
-            self.n_visited += self.state_visits(state) == 0
+            self._clock.n_visited += self.state_visits(state) == 0
         self.visit_counts[state, action] += 1
 
     def notice(self, state: int, action: int) -> None:
@@ -91,11 +111,12 @@ class Rule(Struct):
 
     def step_size_at(self, visits: int) -> float:
         """The learning rate, now, for something that is being visited for this time."""
-        return self.alpha_schedule.at(self.progress(), visits)
+        return self._learning_rate.at(self.progress(), visits)
 
     def progress(self) -> float:
         """The share of the budget that is spent."""
-        return self.num_timesteps * self.progress_per_step + self.num_episodes * self.progress_per_episode
+        clock = self._clock
+        return self.num_timesteps * clock.progress_per_step + self.num_episodes * clock.progress_per_episode
 
     def state_visits(self, state: int) -> int:
         visits = 0
@@ -103,10 +124,52 @@ class Rule(Struct):
             visits += self.visit_counts[state, action]
         return visits
 
-    def action_at(self, draw: float, probabilities: Any) -> int:
+    def _action_at(self, draw: float, probabilities: Any) -> int:
         """The action that a draw from [0, 1) picks. Rounding never gives one whose probability is 0."""
         action, below = 0, 0.0
         for candidate in range(self.n_actions):
             action = candidate if (below <= draw) & (probabilities[candidate] > 0) else action
             below += probabilities[candidate]
         return action
+
+    # For drivers to call, in Python
+
+    @property
+    def _honours_masks(self) -> bool:
+        return False
+
+    def _note_mask(self, state: int, mask: NDArray[np.bool_]) -> None:
+        """Take in which actions a state offers."""
+
+    def _make_room(self, steps: int, batch: Batch | None = None) -> int:
+        """Grow what must hold this many more steps, in each copy of `batch` too. Returns how many there is room for."""
+        return NEVER
+
+    def _note_tables(self) -> None:
+        """Called before a user's code can edit the tables."""
+
+    def _reconcile(self, assigned: NDArray[Any] | None = None) -> None:
+        """Carry edits since then, or the table that has just been `assigned`, over to those that go with them."""
+
+    def _knowledge(self, env: Any) -> dict[str, Any]:
+        """Fields to set before learning, from what can be read off the environment without stepping it."""
+        return {}
+
+    def _study(self, env: Any) -> list[str]:
+        """Take in `_knowledge`, and return the names of the fields that it set."""
+        knowledge = self._knowledge(env)
+        for name, value in knowledge.items():
+            if isinstance(current := getattr(self, name), np.ndarray):
+                current[...] = value
+            else:
+                setattr(self, name, value)
+        return list(knowledge)
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        """Take on what `state_of` gave."""
+        restore(self, state)
+        self._note_tables()
+
+    def _has_users_code(self) -> bool:
+        """Whether a kernel of this rule must be chosen again after a user's code has run."""
+        return any(users_methods(type(each)) for each in (self, self._held.get("_explorer", self)))

@@ -11,6 +11,7 @@ from gym_tdmc.compiler.fields import Part, Size, Table, Variable
 from gym_tdmc.compiler.struct import Struct
 from gym_tdmc.wrappers.devaluation import checked_worth, marked
 from tdmc_agents.core.rule import Rule
+from tdmc_agents.drivers.position import Position
 
 
 class Revaluation(Struct):
@@ -21,13 +22,14 @@ class Revaluation(Struct):
     marks = Table("n_marks", dtype=np.bool_, shared=True)
     scale = value = Variable(0.0)
 
-    def __init__(self, agent: Any, outcomes: Any, value: float | None, scale: float | None) -> None:
+    def __init__(
+        self, agent: Rule, position: Position, outcomes: Any, value: float | None, scale: float | None
+    ) -> None:
         self.agent = agent
         self.scale, self.value = checked_worth(scale, value)
         self.allocate(n_marks=0 if outcomes is None else agent.n_states)
-        self.marks = (
-            () if outcomes is None else marked(state_numbers(agent._observations, agent.env, outcomes), self.n_marks)
-        )
+        states = None if outcomes is None else state_numbers(position.observations, position.env, outcomes)
+        self.marks = () if states is None else marked(states, self.n_marks)
 
     def applies(self, next_state: int, terminated: bool) -> bool:
         """Whether a transition that ends so delivers the outcome."""

@@ -17,11 +17,13 @@ from gym_tdmc.any_env.attributes import episode_state, summary
 from gym_tdmc.any_env.copying import faithful
 from gym_tdmc.any_env.layers import Env, class_name, layers, mask_method
 from gym_tdmc.any_env.randomness import GlobalStreams, may_draw_globally
-from gym_tdmc.any_env.vectors import Arrival, Copies, is_vector, local_copies, only_copy, vector_layers
+from gym_tdmc.any_env.vectors import Arrival, Copies, is_vector, local_copies, only_copy, single_spaces, vector_layers
 from gym_tdmc.compiler.struct import restore, state_of
 from gym_tdmc.dynamics.base import NotCompilableError
 from gym_tdmc.dynamics.world import DYNAMICS, World
 from gym_tdmc.recipes import recipe_of
+from gym_tdmc.spaces import Indexer
+from tdmc_agents.core.rule import Rule
 
 TRAINING, PREDICTION, LATER_ENVIRONMENT, GLOBAL_STREAMS = range(4)
 
@@ -29,6 +31,27 @@ TRAINING, PREDICTION, LATER_ENVIRONMENT, GLOBAL_STREAMS = range(4)
 def child_seed(seed: int | None, *purpose: int) -> np.random.SeedSequence:
     """A stream apart from `default_rng(seed)`, which is the environment's."""
     return np.random.SeedSequence(seed, spawn_key=purpose)
+
+
+def indexers(env: Any) -> tuple[Indexer, Indexer]:
+    """The numbering of an environment's observations and of its actions."""
+    observation_space, action_space = single_spaces(env)
+    try:
+        if not isinstance(action_space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+            raise ValueError(
+                f"Actions must be Discrete or MultiDiscrete, not {action_space}. For continuous actions, write\n"
+                "    env = gymnasium.wrappers.DiscretizeAction(env, bins=5)"
+            )
+        return Indexer(observation_space), Indexer(action_space)
+    except ValueError as error:
+        if not is_vector(env):
+            raise
+        how = 'gymnasium.make_vec(env_id, n, "sync", wrappers=[wrap])'
+        how = how if isinstance(env, gym.vector.VectorEnv) else "make_vec_env(env_id, n, wrapper_class=wrap)"
+        raise ValueError(
+            f"{error}\nThat line is for each copy of a vector environment. Put it in a function `wrap(env)` that "
+            f"returns `env`, and make the copies with {how}."
+        ) from None
 
 
 class StoredWorld(NamedTuple):
@@ -54,6 +77,15 @@ class StoredWorld(NamedTuple):
         return world
 
 
+class SavedPosition(NamedTuple):
+    """What outlasts the environment. `Position` has the meaning of each."""
+
+    world: StoredWorld | None
+    recipe: dict[str, Any] | None
+    next_seed: int | None
+    observing: bool
+
+
 def _footprint(env: Any, thorough: bool) -> Any:
     """Something that changes if anyone steps or resets the environment. Only if `thorough` does it ask a process."""
     if is_vector(env):
@@ -75,7 +107,9 @@ def _footprint(env: Any, thorough: bool) -> Any:
 class Position:
     """The episode in progress is the agent's own `episode`. This knows whether the environment agrees with it."""
 
-    def __init__(self) -> None:
+    def __init__(self, observations: Indexer, actions: Indexer) -> None:
+        self.observations, self.actions = observations, actions
+        self.seed: int | None = None
         self.env: Any = None
         self.vec_env: Any = None
         """The SB3 `VecEnv` that `env` came in, or that was made around it."""
@@ -90,6 +124,7 @@ class Position:
         """For each copy of a vector environment, the agent's fields that belong to that copy's episode."""
         self._left_as: tuple[bool, Any] | None = None
         self._streams: GlobalStreams | None = None
+        self._explained = ""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "env": faithful(self.env), "vec_env": None}
@@ -98,20 +133,43 @@ class Position:
     def recipe(self) -> dict[str, Any] | None:
         return self.stored_recipe if self.env is None else recipe_of(self.env)
 
-    def reseed(self, agent: Any, seed: int | None) -> None:
-        self.next_seed, self.stored, self._streams = seed, None, None
-        self.abandon(agent)
+    def reseed(self, rule: Rule, seed: int | None) -> None:
+        self.seed, self.next_seed, self.stored, self._streams = seed, seed, None, None
+        self.abandon(rule)
 
-    def move(self, agent: Any, given: Any, force_reset: bool) -> None:
+    def checked_numbering(self, env: Any) -> tuple[Indexer, Indexer]:
+        """An environment's `indexers`, if they are the same as these."""
+        numbering = indexers(env)
+        for kind, ours, theirs in zip(
+            ("observation", "action"), (self.observations, self.actions), numbering, strict=True
+        ):
+            if ours.describe() != theirs.describe():
+                raise ValueError(f"The agent's {kind} space is {ours.space}, and the environment's is {theirs.space}")
+        return numbering
+
+    def move(self, rule: Rule, given: Any, force_reset: bool) -> None:
         """Go to another environment. One that is not the same inside gets a seed of its own."""
+        self.observations, self.actions = self.checked_numbering(given)
         env = only_copy(given)
         same_base = self.env is not None and self.env.unwrapped is env.unwrapped
         if self.env is not None and (force_reset or not same_base):
-            self.abandon(agent)
+            self.abandon(rule)
             self.stored = None
-        if agent.seed is not None and self.next_seed is None and not same_base:
-            self.next_seed = int(child_seed(agent.seed, LATER_ENVIRONMENT, agent.num_timesteps).generate_state(1)[0])
+        if self.seed is not None and self.next_seed is None and not same_base:
+            self.next_seed = int(child_seed(self.seed, LATER_ENVIRONMENT, rule.num_timesteps).generate_state(1)[0])
         self.env, self.vec_env = env, given if hasattr(given, "env_method") else None
+
+    def as_vec_env(self) -> Any:
+        if self.vec_env is None and isinstance(self.env, gym.Env):
+            from stable_baselines3.common.vec_env import DummyVecEnv
+
+            self.vec_env = DummyVecEnv([lambda: self.env])
+        return self.env if self.vec_env is None else self.vec_env
+
+    def is_news(self, reason: str) -> bool:
+        """Whether this reason for stepping is another than the one that was last asked about."""
+        known, self._explained = self._explained, reason
+        return reason != known
 
     def keep_stream(self) -> None:
         """Go on with the random stream that the environment has now."""
@@ -120,22 +178,27 @@ class Position:
     def resume_from(self, stored: StoredWorld) -> None:
         self.stored, self.next_seed = stored, None
 
-    def abandon(self, agent: Any) -> None:
-        """Drop the episode in progress."""
-        agent.episode.state, self.copies = -1, []
+    def take_over(self, rule: Rule, saved: SavedPosition) -> None:
+        self.stored, self.stored_recipe, self.next_seed, self.observing = saved
+        if self.stored is None and not self.observing:
+            self.abandon(rule)
 
-    def observe(self, agent: Any, state: int) -> None:
+    def abandon(self, rule: Rule) -> None:
+        """Drop the episode in progress."""
+        rule.episode.state, self.copies = -1, []
+
+    def observe(self, rule: Rule, state: int) -> None:
         """Be in a state that the user reports. That starts an episode, unless the last report ended there."""
-        if agent.episode.state != state or not self.observing:
-            agent.episode.start(state)
+        if rule.episode.state != state or not self.observing:
+            rule.episode.start(state)
         self.observing, self.stored = True, None
 
-    def seeded_globals(self, agent: Any) -> Callable[[], AbstractContextManager[None]]:
+    def seeded_globals(self, rule: Rule) -> Callable[[], AbstractContextManager[None]]:
         """A context in which to call the environment, where the agent's seed fixes the global random streams too."""
-        if agent.seed is None or not may_draw_globally(self.env):
+        if self.seed is None or not may_draw_globally(self.env):
             return contextlib.nullcontext
         if self._streams is None:
-            self._streams = GlobalStreams(child_seed(agent.seed, GLOBAL_STREAMS, agent.num_timesteps))
+            self._streams = GlobalStreams(child_seed(self.seed, GLOBAL_STREAMS, rule.num_timesteps))
         return functools.partial(self._streams.entered, self.env)
 
     def _is_as_left(self) -> bool:
@@ -148,24 +211,30 @@ class Position:
         if self._is_as_left():
             self._left_as = thorough, _footprint(self.env, thorough)
 
-    def enter(self, agent: Any, new_episode: bool) -> bool:
+    def enter(self, rule: Rule, new_episode: bool) -> bool:
         """Make the agent and the environment agree on the current state. Returns whether that took a reset."""
         if self.stored is not None:
-            self._restore(agent, self.stored.put_into(self.env))
+            self._restore(rule, self.stored.put_into(self.env))
         elif not self._is_as_left():
-            self.abandon(agent)
+            self.abandon(rule)
         self._left_as, self.stored, self.observing = None, None, False
-        if not new_episode and (self.copies if is_vector(self.env) else agent.episode.state >= 0):
+        if not new_episode and (self.copies if is_vector(self.env) else rule.episode.state >= 0):
             return False
         seed, self.next_seed = self.next_seed, None
-        with self.seeded_globals(agent)():
+        with self.seeded_globals(rule)():
             if is_vector(self.env):
-                self._reset_copies(agent, seed)
+                self._reset_copies(rule, seed)
             else:
-                self._reset(agent, seed)
+                self._reset(rule, seed)
         return True
 
-    def _reset(self, agent: Any, seed: int | None) -> None:
+    def _arrive(self, rule: Rule, arrival: Arrival) -> None:
+        state = self.observations.index(arrival.obs)
+        if rule._honours_masks and (mask := arrival.offered(self.actions)) is not None:
+            rule._note_mask(state, mask)
+        rule.episode.start(state)
+
+    def _reset(self, rule: Rule, seed: int | None) -> None:
         options = {}
         if self.vec_env is not None:  # SB3 keeps a seed and options for the next reset
             seed = self.vec_env._seeds[0] if seed is None else seed
@@ -173,40 +242,45 @@ class Position:
             self.vec_env._reset_seeds()
             self.vec_env._reset_options()
         obs, info = interface.reset(self.env, seed=seed, **options)
-        masks = mask_method(self.env) if agent._honours_masks else None
-        agent._arrive(Arrival(obs, info, masks() if masks else None))
+        masks = mask_method(self.env) if rule._honours_masks else None
+        self._arrive(rule, Arrival(obs, info, masks() if masks else None))
 
-    def _reset_copies(self, agent: Any, seed: int | None) -> None:
+    def _reset_copies(self, rule: Rule, seed: int | None) -> None:
         """Start an episode in every copy, each with its own traces, buffers and pending action."""
-        self.copies, episodic = [], [name for name, field in agent._fields.items() if field.episodic]
-        for arrival in Copies(self.env, agent._honours_masks).reset(seed):
-            agent._arrive(arrival)
-            self.copies.append({name: copy.deepcopy(getattr(agent, name)) for name in episodic})
+        self.copies, episodic = [], [name for name, field in rule._fields.items() if field.episodic]
+        for arrival in Copies(self.env, rule._honours_masks).reset(seed):
+            self._arrive(rule, arrival)
+            self.copies.append({name: copy.deepcopy(getattr(rule, name)) for name in episodic})
 
-    def _restore(self, agent: Any, world: World | None) -> None:
+    def _restore(self, rule: Rule, world: World | None) -> None:
         if world is None:
-            self.abandon(agent)
+            self.abandon(rule)
             return
         self.env.reset()  # the wrappers must have seen one
         world.write()
         for tell, recorder in world.recorders:
-            tell(recorder, np.zeros(0), np.zeros(0, int), agent.episode.total, agent.episode.length, 0.0)
+            tell(recorder, np.zeros(0), np.zeros(0, int), rule.episode.total, rule.episode.length, 0.0)
         self.next_seed = None
 
-    def world(self, agent: Any) -> StoredWorld | None:
+    def _world(self, rule: Rule) -> StoredWorld | None:
         """The environment's state, if a later run can be put back into it."""
         if self.stored is not None or self.env is None:
             return self.stored
-        if is_vector(self.env) or agent.episode.state < 0 or not self._is_as_left():
+        if is_vector(self.env) or rule.episode.state < 0 or not self._is_as_left():
             return None
         try:
             return StoredWorld.of(self.env, state_of(World(self.env)))
         except NotCompilableError:
             return None
 
-    def without_env(self, agent: Any) -> Position:
-        """This position, as a saved file keeps it."""
-        position = Position()
-        position.stored, position.stored_recipe = copy.deepcopy(self.world(agent)), self.recipe
-        position.next_seed, position.observing = self.next_seed, self.observing
+    def saved(self, rule: Rule) -> SavedPosition:
+        return SavedPosition(self._world(rule), self.recipe, self.next_seed, self.observing)
+
+    def without_env(self, rule: Rule) -> Position:
+        """This position, as saving and loading would give it."""
+        position = Position(self.observations, self.actions)
+        position.seed = self.seed
+        position.stored, position.stored_recipe, position.next_seed, position.observing = copy.deepcopy(
+            self.saved(rule)
+        )
         return position

@@ -6,7 +6,7 @@ import functools
 import typing
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -16,10 +16,9 @@ from gym_tdmc.any_env.layers import mask_method
 from gym_tdmc.any_env.vectors import Arrival
 from gym_tdmc.compiler.native import Native, StaleKernelError
 from gym_tdmc.compiler.struct import Struct
+from gym_tdmc.spaces import Indexer
 from tdmc_agents.core.learner import BAD_REWARD, BAD_STATE, RESET, RESUMED, STEPPED, Learner
-
-if TYPE_CHECKING:
-    from tdmc_agents.bases.agent import Agent
+from tdmc_agents.drivers.position import Position
 
 
 class Interpreted:
@@ -40,20 +39,9 @@ class Interpreted:
         return self.call(args)
 
 
-def caller(agent: Agent, target: Struct, method: str) -> Native | Interpreted:
-    return Interpreted(target, method) if agent.backend == "python" else Native(target, method, specialize=False)
-
-
-def refuse(agent: Agent, answer: int, obs: Any, reward: Any) -> None:
-    """Raise the error that goes with an answer from `Learner.relay`, if one does."""
-    if answer == BAD_STATE:
-        raise ValueError(
-            f"At step {agent.num_timesteps + 1}, the observation {obs!r} is outside {agent.observation_space}"
-        )
-    if answer == BAD_REWARD:
-        raise ValueError(
-            f"At step {agent.num_timesteps + 1}, the reward is {reward!r}. Rewards must be finite numbers."
-        )
+def caller(target: Any, method: str) -> Native | Interpreted:
+    """A method of a struct around a rule, on that rule's backend."""
+    return Interpreted(target, method) if target.agent.backend == "python" else Native(target, method, specialize=False)
 
 
 def _number(reward: Any) -> float:
@@ -64,11 +52,10 @@ def _number(reward: Any) -> float:
         return np.nan
 
 
-def _action_maker(agent: Agent) -> Callable[[int], Any]:
-    space = agent.action_space
-    if isinstance(space, gym.spaces.Discrete):
-        return range(int(space.start), int(space.start) + int(space.n)).__getitem__
-    return agent._actions.element
+def _action_maker(actions: Indexer) -> Callable[[int], Any]:
+    if isinstance(actions.space, gym.spaces.Discrete):
+        return range(actions.lows[0], actions.lows[0] + actions.size).__getitem__
+    return actions.element
 
 
 def sb3_info(arrival: Arrival, terminated: Any, truncated: Any, ended: tuple[float, int] | None) -> dict[str, Any]:
@@ -82,11 +69,11 @@ def sb3_info(arrival: Arrival, terminated: Any, truncated: Any, ended: tuple[flo
 class SteppedDriver:
     name = "stepped"
 
-    def __init__(self, agent: Agent, learner: Learner) -> None:
-        self.agent, self.learner, self.n_states = agent, learner, agent.n_states
-        self.relay = caller(agent, learner, "relay")
-        self.index, self.make_action = agent._observations.quick_index(), _action_maker(agent)
-        self.honours_masks = agent._honours_masks
+    def __init__(self, learner: Learner, position: Position) -> None:
+        self.learner, self.position, self.rule = learner, position, learner.agent
+        self.relay, self.n_states = caller(learner, "relay"), self.rule.n_states
+        self.index, self.make_action = position.observations.quick_index(), _action_maker(position.actions)
+        self.honours_masks = self.rule._honours_masks
         self.masks_seen: dict[Any, bytes] = {}
         self.last: tuple[Any, ...] = ()
         self.hurried = False
@@ -96,6 +83,14 @@ class SteppedDriver:
         self.hurried = True
         self.learner.allow(0, 0)
 
+    def refuse(self, answer: int, obs: Any, reward: Any) -> None:
+        """Raise the error that goes with an answer from `Learner.relay`, if one does."""
+        if answer in (BAD_STATE, BAD_REWARD):
+            fault = f"the reward is {reward!r}. Rewards must be finite numbers."
+            if answer == BAD_STATE:
+                fault = f"the observation {obs!r} is outside {self.position.observations.space}"
+            raise ValueError(f"At step {self.rule.num_timesteps + 1}, {fault}")
+
     def state(self, obs: Any) -> int:
         """The number of an observation, or an error if it has none."""
         try:
@@ -103,28 +98,28 @@ class SteppedDriver:
                 return state
         except TypeError:
             pass
-        return self.agent._observations.index(obs)
+        return self.position.observations.index(obs)
 
     def note_mask(self, obs: Any, mask: Any) -> None:
         state, signature = self.state(obs), mask.tobytes() if type(mask) is np.ndarray else None
         if signature is None or self.masks_seen.get(state) != signature:
-            self.agent._note_mask(state, self.agent._actions.mask(mask, 'info["action_mask"]'))
+            self.rule._note_mask(state, self.position.actions.mask(mask, 'info["action_mask"]'))
             self.masks_seen[state] = signature or b""
 
     def note_masks(self, obs: Any, info: dict[str, Any], method: Callable[[], Any] | None) -> None:
-        mask = info["action_mask"] if method is None else Arrival(obs, info, method()).offered(self.agent._actions)
+        mask = info["action_mask"] if method is None else Arrival(obs, info, method()).offered(self.position.actions)
         if self.honours_masks and mask is not None:
             self.note_mask(obs, mask)
 
     def tell(self, event: int, obs: Any, reward: Any = 0.0, terminated: Any = False, truncated: Any = False) -> int:
         """`relay`, with every check that gives a clear error."""
         answer = self.relay(event, self.state(obs), _number(reward), bool(terminated), bool(truncated))
-        refuse(self.agent, answer, obs, reward)
+        self.refuse(answer, obs, reward)
         return answer
 
     @functools.cached_property
     def seeded_globals(self) -> Callable[[], AbstractContextManager[None]]:
-        return self.agent._position.seeded_globals(self.agent)
+        return self.position.seeded_globals(self.rule)
 
     def run(self, steps: int, episodes: int) -> None:
         """Take up to so many steps and episodes."""
@@ -136,7 +131,7 @@ class SteppedDriver:
         if self.hurried:
             self.hurried = False
             return
-        env, index, make_action = self.agent.env, self.index, self.make_action
+        env, index, make_action = self.position.env, self.index, self.make_action
         action = self.relay(RESUMED, 0, 0.0, False, False)
         step, relay, masks = env.step, self.relay.call, mask_method(env) if self.honours_masks else None
         while action >= 0:
@@ -156,21 +151,20 @@ class SteppedDriver:
                 action, relay = self.tell(STEPPED, obs, reward, terminated, truncated), self.relay.call
             if action < 0:
                 if action < -1:
-                    refuse(self.agent, action, obs, reward)
-                new_obs = obs
+                    self.refuse(action, obs, reward)
+                new_obs, ended = obs, None
                 if terminated or truncated:
+                    ended = self.rule.episode.total, self.rule.episode.length
                     new_obs, first_info = env.reset()
                     if masks or "action_mask" in first_info:
                         self.note_masks(new_obs, first_info, masks)
                     action = self.tell(RESET, new_obs)
-                self.last = taken, obs, reward, terminated, truncated, info, new_obs
+                self.last = taken, obs, reward, terminated, truncated, info, new_obs, ended
 
     def transition(self) -> dict[str, Any]:
         """The last step, as the locals that SB3's callbacks read."""
-        taken, obs, reward, terminated, truncated, info, new_obs = self.last
-        episodes = self.agent.episodes
-        ended = (episodes.returns[-1], episodes.lengths[-1]) if terminated or truncated else None
-        observations = self.agent._observations
+        taken, obs, reward, terminated, truncated, info, new_obs, ended = self.last
+        observations = self.position.observations
         return {
             "new_obs": observations.element(np.array([self.index(new_obs)])),
             "actions": np.array([taken]),

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import math
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gym_tdmc.any_env.vectors import is_vector
-from gym_tdmc.compiler.identity import users_methods
 from gym_tdmc.dynamics.base import NotCompilableError
 from gym_tdmc.dynamics.world import World
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.callback import Callback
+from tdmc_agents.core.learner import Learner
+from tdmc_agents.core.rule import Rule
 from tdmc_agents.drivers.compiled import CompiledDriver, Pace
 from tdmc_agents.drivers.interrupts import Interrupts
+from tdmc_agents.drivers.position import Position
 from tdmc_agents.drivers.stepped import SteppedDriver
 from tdmc_agents.drivers.vector import VectorDriver
 
-if TYPE_CHECKING:
-    from tdmc_agents.bases.agent import Agent
-
+Driver = CompiledDriver | SteppedDriver
 LONG_RUN = 200_000
 MOST_EPISODES_A_CHUNK = 2**15
 
@@ -50,102 +50,100 @@ def check_finite(total_error: Any, name: str, step: int) -> None:
 class Training:
     """One call of `learn`."""
 
-    def __init__(self, agent: Agent, budget: Budget, callbacks: list[Callback]) -> None:
-        self.agent, self.budget, self.callbacks = agent, budget, callbacks
-        capacity = min(budget.steps, budget.last_episode, MOST_EPISODES_A_CHUNK)
-        self.learner = agent._make_learner(agent, capacity + agent.n_envs)
+    def __init__(self, rule: Rule, position: Position, budget: Budget, callbacks: list[Callback]) -> None:
+        self.rule, self.position = rule, position
+        self.budget, self.callbacks = budget, callbacks
+        self.n_copies = self.position.env.num_envs if is_vector(self.position.env) else 1
+        make_learner = next((each.make_learner for each in callbacks if each.make_learner), Learner)
+        self.learner = make_learner(rule, min(budget.steps, budget.last_episode, MOST_EPISODES_A_CHUNK) + self.n_copies)
         self.pace = Pace()
         self.every_step = next((callback for callback in callbacks if callback.every_step), None)
+        self.warns = not any(callback.warns_itself for callback in callbacks)
         self.reason = ""
         self._stepped: SteppedDriver | None = None
-        if agent.backend == "compiled":
+        if rule.backend == "compiled":
             self.world()
 
     def world(self) -> World | None:
         """The environment as it is now, ready to compile, or None if it is to be stepped."""
-        if self.agent.backend in ("stepped", "python"):
+        if self.rule.backend in ("stepped", "python"):
             return None
         try:
             if self.every_step:
                 raise NotCompilableError(f"the callback {self.every_step} is called on every step")
-            return World(self.agent.env)
+            return World(self.position.env)
         except NotCompilableError as error:
             self.reason = str(error)
-            if self.agent.backend == "compiled":
+            if self.rule.backend == "compiled":
                 raise refusal_to_compile(str(error)) from None
             return None
 
     def stepped(self) -> SteppedDriver:
         if self._stepped is None:
-            self._stepped = (VectorDriver if is_vector(self.agent.env) else SteppedDriver)(self.agent, self.learner)
+            driver = VectorDriver if is_vector(self.position.env) else SteppedDriver
+            self._stepped = driver(self.learner, self.position)
         return self._stepped
 
-    def driver(self) -> CompiledDriver | SteppedDriver:
+    def driver(self) -> Driver:
         world = self.world()
         driver = self.stepped() if world is None else CompiledDriver(self.learner, world, self.pace)
-        self.agent.last_backend = "python" if self.agent.backend == "python" else driver.name
+        self.rule.last_backend = "python" if self.rule.backend == "python" else driver.name
         return driver
 
     def explain_if_long(self, steps: int) -> None:
-        agent = self.agent
-        if (
-            steps >= LONG_RUN
-            and agent._warns
-            and agent.last_backend == "stepped"
-            and self.reason not in ("", agent._explained)
-        ):
-            agent._explained = self.reason
+        is_slow = steps >= LONG_RUN and self.reason and self.rule.last_backend == "stepped"
+        if is_slow and self.warns and self.position.is_news(self.reason):
             warnings.warn(stepped_warning(self.reason), stacklevel=4)
 
-    def chunk(self, driver: CompiledDriver | SteppedDriver) -> tuple[CompiledDriver | SteppedDriver, int, int]:
+    def chunk(self, driver: Driver) -> tuple[Driver, int, int]:
         """The driver, the steps and the episodes up to the next point at which a callback is due."""
-        agent, budget, callbacks = self.agent, self.budget, self.callbacks
-        steps = min([budget.steps, *[each.next_step for each in callbacks]]) - agent.num_timesteps
-        steps = min(steps, agent._make_room(agent.n_envs) - agent.n_envs + 1)
-        episodes = min([budget.last_episode, *[each.next_episode for each in callbacks]]) - agent.num_episodes
+        rule, budget, callbacks = self.rule, self.budget, self.callbacks
+        steps = min([budget.steps, *[each.next_step for each in callbacks]]) - rule.num_timesteps
+        steps = min(steps, rule._make_room(self.n_copies) - self.n_copies + 1)
+        episodes = min([budget.last_episode, *[each.next_episode for each in callbacks]]) - rule.num_episodes
         # A callback that reads the last transition gets it from a real step. The drivers agree on every step.
         watched = min([budget.steps + 1, *[each.next_step for each in callbacks if each.reads_transition]])
-        unwatched = watched - agent.num_timesteps - 1
+        unwatched = watched - rule.num_timesteps - 1
         driver = self.stepped() if unwatched < 1 else driver
         return driver, max(min(steps, LONG_RUN if driver is self._stepped else unwatched), 1), max(episodes, 1)
 
     def call(self, due: list[Callback]) -> bool:
         """Call the callbacks, take in what they have changed, and return whether learning goes on."""
-        agent, changes = self.agent, any(callback.may_change_run for callback in due)
+        rule, position, changes = self.rule, self.position, any(callback.may_change_run for callback in due)
         if changes:
-            agent._position.leave(thorough=not self.every_step)
+            position.leave(thorough=not self.every_step)
             if not self.every_step:
-                agent._note_tables()
+                rule._note_tables()
         if not all([callback.on_step() for callback in due]):  # noqa: C419  (every callback must be called)
             return False
         if changes:
-            restarted = agent._position.enter(agent, new_episode=False)
+            restarted = position.enter(rule, new_episode=False)
             if restarted or not self.every_step:
-                agent._reconcile()
-                agent._study_env()
+                rule._reconcile()
+                rule._study(position.env)
                 self._stepped = None
-            elif self._stepped is not None and users_methods(type(agent)):
+            elif self._stepped is not None and rule._has_users_code():
                 self._stepped.relay.choose()
         return True
 
     def run(self) -> None:
-        agent, budget = self.agent, self.budget
-        first_step, driver = agent.num_timesteps, self.driver()
+        rule, budget = self.rule, self.budget
+        first_step, driver = rule.num_timesteps, self.driver()
         planned = budget.steps - first_step if budget.episodes is None else 0
         with Interrupts(hurry=lambda: self._stepped.hurry() if self._stepped else None) as interrupts:
-            while agent.num_timesteps < budget.steps and agent.num_episodes < budget.last_episode:
-                self.explain_if_long(max(planned, agent.num_timesteps - first_step))
+            while rule.num_timesteps < budget.steps and rule.num_episodes < budget.last_episode:
+                self.explain_if_long(max(planned, rule.num_timesteps - first_step))
                 active, steps, episodes = self.chunk(driver)
                 interrupts.hold()
                 try:
                     active.run(steps, episodes)
                 except BaseException:
-                    agent._position.abandon(agent)
+                    self.position.abandon(rule)
                     raise
                 finally:
-                    self.learner.hand_over(agent.episodes)
+                    self.learner.hand_over(self.rule.episodes)
                 interrupts.release()
-                check_finite(agent.total_error, type(agent).__name__, agent.num_timesteps)
+                check_finite(rule._clock.total_error, type(rule).__name__, rule.num_timesteps)
 
                 due = [callback for callback in self.callbacks if callback.is_due()]
                 for callback in due:
@@ -155,5 +153,5 @@ class Training:
                     return
                 if active is not driver or (self._stepped is None and any(each.may_change_run for each in due)):
                     driver = self.driver()
-        if agent._warns:
-            budget.report_cap(budget.last_episode - agent.num_episodes)
+        if self.warns:
+            budget.report_cap(budget.last_episode - rule.num_episodes)

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gym_tdmc.any_env.vectors import Arrival, Copies
-from tdmc_agents.core.learner import NEVER, RESET, RESUMED, STEPPED, Learner
+from tdmc_agents.core.learner import RESET, RESUMED, STEPPED, Learner
+from tdmc_agents.core.rule import NEVER
 from tdmc_agents.drivers.compiled import Pace
+from tdmc_agents.drivers.position import Position
 from tdmc_agents.drivers.stepped import SteppedDriver, sb3_info
-
-if TYPE_CHECKING:
-    from tdmc_agents.bases.agent import Agent
 
 
 class VectorDriver(SteppedDriver):
-    def __init__(self, agent: Agent, learner: Learner) -> None:
-        super().__init__(agent, learner)
-        self.copies = Copies(agent.env, agent._honours_masks)
+    def __init__(self, learner: Learner, position: Position) -> None:
+        super().__init__(learner, position)
+        self.copies = Copies(position.env, self.honours_masks)
         self.current = -1
 
     def hurry(self) -> None:
@@ -27,36 +26,36 @@ class VectorDriver(SteppedDriver):
 
     def attend(self, copy: int) -> None:
         """Give the agent the episode of another copy."""
-        agent, episodes = self.agent, self.agent._position.copies
+        rule, episodes = self.rule, self.position.copies
         for name, value in episodes[copy].items():
             if self.current >= 0:
-                episodes[self.current][name] = getattr(agent, name)
+                episodes[self.current][name] = getattr(rule, name)
             if copy != self.current:
-                agent._fields[name].bind(agent, value)
+                rule._fields[name].bind(rule, value)
         self.current = copy
 
     def note(self, arrival: Arrival) -> None:
-        if self.honours_masks and (mask := arrival.offered(self.agent._actions)) is not None:
+        if self.honours_masks and (mask := arrival.offered(self.position.actions)) is not None:
             self.note_mask(arrival.obs, mask)
 
     def take_steps(self, steps: int, episodes: int) -> None:
         """All copies step together, so as in SB3 a budget can be overshot by less than the number of copies."""
-        learner, last_step = self.learner, self.agent.num_timesteps + steps
-        episodes, deadline = min(episodes, learner.capacity - self.agent.n_envs), time.perf_counter() + Pace.SECONDS
+        learner, last_step = self.learner, self.rule.num_timesteps + steps
+        episodes, deadline = min(episodes, learner.capacity - self.copies.n), time.perf_counter() + Pace.SECONDS
         self.step_all()
-        while self.agent.num_timesteps < last_step and learner.count < episodes and time.perf_counter() < deadline:
+        while self.rule.num_timesteps < last_step and learner.count < episodes and time.perf_counter() < deadline:
             self.step_all()
 
     def step_all(self) -> None:
-        agent, learner, n = self.agent, self.learner, self.copies.n
+        rule, learner, n = self.rule, self.learner, self.copies.n
         learner.allow(NEVER, NEVER)
         actions, waiting, ended = np.zeros(n, np.int64), [False] * n, {}
         for i in range(n):
             self.attend(i)
-            waiting[i] = agent.episode.state < 0
+            waiting[i] = rule.episode.state < 0
             actions[i] = 0 if waiting[i] else self.relay(RESUMED, 0, 0.0, False, False)
         learner.allow(0, 0)
-        taken = agent._actions.element(actions)
+        taken = self.position.actions.element(actions)
         outcomes = self.copies.step(taken, waiting)
         for i, (arrival, reward, terminated, truncated, first) in enumerate(outcomes):
             self.attend(i)
@@ -65,7 +64,7 @@ class VectorDriver(SteppedDriver):
                     self.note(arrival)
                 self.tell(STEPPED, arrival.obs, reward, terminated, truncated)
                 if terminated or truncated:
-                    ended[i] = agent.episode.total, agent.episode.length
+                    ended[i] = rule.episode.total, rule.episode.length
             if first is not None:
                 self.note(first)
                 self.tell(RESET, first.obs)
@@ -80,7 +79,7 @@ class VectorDriver(SteppedDriver):
         ]
         newest = [self.index((each.first or each.arrival).obs) for each in outcomes]
         return {
-            "new_obs": self.agent._observations.element(np.array(newest)),
+            "new_obs": self.position.observations.element(np.array(newest)),
             "actions": taken,
             "rewards": np.array([each.reward for each in outcomes], np.float32),
             "dones": np.array([each.terminated or each.truncated for each in outcomes]),

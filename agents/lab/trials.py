@@ -76,7 +76,7 @@ class Experimenter(Learner):
         return Learner.paused(self) or self.n_choices >= ROWS_A_CHUNK
 
     def note_chances(self, state: int) -> None:
-        self.agent.weigh(state)
+        self.agent.fill_chances(state)
         for action in range(self.n_actions):
             self.chances[action] = self.agent.chances[action]
 

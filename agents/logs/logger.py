@@ -104,17 +104,19 @@ def record_picture(logger: Any, key: str, pixels: NDArray[np.uint8]) -> None:
     if isinstance(logger, Logger):
         logger.record(key, pixels, exclude="stdout")
     else:
-        from tdmc_agents.sb3.bridge import record_image
+        from stable_baselines3.common.logger import Image
 
-        record_image(logger, key, pixels)
+        logger.record(key, Image(pixels, "HWC"), exclude=("stdout", "log", "json", "csv"))
 
 
 def write_hyperparameters(logger: Any, settings: Mapping[str, Any]) -> None:
     """Add the settings to the TensorBoard folder of our logger or of SB3's, if it has one."""
-    if isinstance(logger, Logger):
-        if logger.dir is not None:
-            logger.writer.hyperparameters(settings)
-    else:
-        from tdmc_agents.sb3.bridge import write_hyperparameters
+    if logger.get_dir() is None:
+        return
+    from tdmc_agents.logs.tensorboard import hyperparameter_summary
 
-        write_hyperparameters(logger, settings)
+    if isinstance(logger, Logger):
+        logger.writer.add(hyperparameter_summary(settings), 0)
+    for output in getattr(logger, "output_formats", ()):
+        if hasattr(output, "writer"):
+            output.writer._get_file_writer().add_summary(hyperparameter_summary(settings), 0)

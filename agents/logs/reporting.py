@@ -1,7 +1,6 @@
-"""The callbacks behind `learn`'s own arguments: the training log, the progress bar and plain functions."""
+"""The callbacks behind `learn`'s own arguments: the training log and the progress bar."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ class Statistics:
     def __init__(self, agent: Any) -> None:
         self.started, self.first_step = time.perf_counter(), agent.num_timesteps
         self.start_time = time.time_ns()
-        self.last_step, self.last_error = agent.num_timesteps, agent.total_error
+        self.last_step, self.last_error = agent.num_timesteps, agent._clock.total_error
 
     def record(self, agent: Any) -> None:
         record, steps, elapsed = agent.logger.record, agent.num_timesteps, time.perf_counter() - self.started
@@ -42,11 +41,11 @@ class Statistics:
             record("rollout/ep_len_mean", float(np.mean(agent.episodes.lengths[-agent.stats_window_size :])))
         if (exploration := getattr(agent, "exploration_rate", None)) is not None:
             record("rollout/exploration_rate", exploration)
-        record("rollout/states_visited", agent.n_visited / agent.n_states)
+        record("rollout/states_visited", agent._clock.n_visited / agent.n_states)
         record("train/learning_rate", float(agent.step_size_at(agent._typical_visits // agent.n_actions)))
         if steps > self.last_step:
-            record("train/td_error", (agent.total_error - self.last_error) / (steps - self.last_step))
-        self.last_step, self.last_error = steps, agent.total_error
+            record("train/td_error", (agent._clock.total_error - self.last_error) / (steps - self.last_step))
+        self.last_step, self.last_error = steps, agent._clock.total_error
         record("time/fps", int((steps - self.first_step) / max(elapsed, 1e-9)))
         record("time/episodes", agent.num_episodes, exclude="tensorboard")
         record("time/time_elapsed", int(elapsed), exclude="tensorboard")
@@ -73,35 +72,3 @@ class ProgressBar(Callback):
     def on_end(self) -> None:
         self.on_due()
         self.bar.close()
-
-
-class Function(Callback):
-    """A function of `(locals, globals)`, called on every step. As in SB3, learning goes on only if it returns true."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-
-    def __str__(self) -> str:
-        return getattr(self.function, "__name__", "function")
-
-    def on_due(self) -> bool:
-        return bool(self.function(self.locals, {}))
-
-
-def as_callbacks(given: Any) -> list[Callback]:
-    """Whatever `learn` takes as its callback, as a list of ours."""
-    if given is None:
-        return []
-    if isinstance(given, list | tuple):
-        return [callback for item in given for callback in as_callbacks(item)]
-    if isinstance(given, Callback):
-        return [given]
-    if isinstance(given, type):
-        raise TypeError(f"callback is the class {given.__name__}. Pass an instance of it.")
-    if hasattr(given, "init_callback"):
-        from tdmc_agents.sb3.callbacks import FromSB3
-
-        return [FromSB3(given)]
-    if callable(given):
-        return [Function(given)]
-    raise TypeError(f"callback must be a callback, a function or a list of them, not {given!r}")

@@ -26,31 +26,28 @@ class EventWriter:
         self.file = RecordWriter(path.open("xb", buffering=0))
         self.file.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
 
-    def _add(self, summary: Summary, step: int) -> None:
+    def add(self, summary: Summary, step: int) -> None:
         self.file.write(Event(wall_time=time.time(), step=int(step), summary=summary).SerializeToString())
 
     def scalars(self, values: Mapping[str, float], step: int) -> None:
-        self._add(Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]), step)
+        self.add(Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]), step)
 
     def text(self, tag: str, text: str, step: int) -> None:
-        self._add(text_pb(tag, text), step)
+        self.add(text_pb(tag, text), step)
 
     def image(self, tag: str, pixels: NDArray[np.uint8], step: int) -> None:
         from matplotlib.image import imsave
 
         imsave(png := io.BytesIO(), pixels, format="png")
         image = Summary.Image(height=pixels.shape[0], width=pixels.shape[1], encoded_image_string=png.getvalue())
-        self._add(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
-
-    def hyperparameters(self, settings: Mapping[str, Any]) -> None:
-        """Make this folder a row of the HParams dashboard, whose metrics are its scalars."""
-        self._add(hyperparameter_summary(settings), 0)
+        self.add(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
 
     def close(self) -> None:
         self.file.close()
 
 
 def hyperparameter_summary(settings: Mapping[str, Any]) -> Summary:
+    """What makes a folder a row of the HParams dashboard, whose metrics are its scalars."""
     session = plugin_data_pb2.SessionStartInfo(start_time_secs=time.time())
     for name, value in settings.items():
         if isinstance(value, int | float) and not isinstance(value, bool):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -25,11 +25,14 @@ from tdmc_agents.core.algorithms import check_settings
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.settings import Setting
 from tdmc_agents.drivers.compiled import Loop, Pace, PairedLoops
-from tdmc_agents.drivers.direct import PolicyQuery
 from tdmc_agents.drivers.offline import Rest, Revaluation, shares
+from tdmc_agents.drivers.policy_reader import PolicyQuery
 from tdmc_agents.drivers.position import TRAINING, StoredWorld
 from tdmc_agents.drivers.training import check_finite
+from tdmc_agents.many.row_settings import set_rows
+from tdmc_agents.many.row_settings import varies_by_row as varies_by_row
 from tdmc_agents.measures.cohort import Cohort, Measure, stacked
+from tdmc_agents.measures.evaluation import Evaluation, follow
 from tdmc_agents.measures.tally import EpisodeTally
 from tdmc_agents.run import Run
 
@@ -37,8 +40,8 @@ MOST_EPISODES_A_CHUNK = 2**18
 SCHEDULED = ("learning_rate", "exploration", *EPSILON_KEYWORDS)
 
 
-def compiles(design: Run, env: Env) -> bool:
-    if not design.algo.tabular or design.settings.get("backend", "auto") not in ("auto", "compiled"):
+def compiles(run: Run, env: Env) -> bool:
+    if not run.algo.tabular or run.settings.get("backend", "auto") not in ("auto", "compiled"):
         return False
     try:
         World(env)
@@ -47,12 +50,12 @@ def compiles(design: Run, env: Env) -> bool:
     return True
 
 
-def can_batch(design: Run, env: Env) -> bool:
+def can_batch(run: Run, env: Env) -> bool:
     """Whether one agent can stand for all the seeds: no Python of the user's would be skipped."""
-    if not compiles(design, env) or World(env).recorders:
+    if not compiles(run, env) or World(env).recorders:
         return False
-    hooks = [getattr(design.algo, name) for name in ("__init__", "setup", "learn", "knowledge")]
-    hooks += [design.algo.greedy_policy.fget, design.algo.values.fget]
+    hooks = [getattr(run.algo, name) for name in ("__init__", "setup", "learn", "_knowledge")]
+    hooks += [run.algo.greedy_policy.fget, run.algo.values.fget]
     return all(map(is_ours, hooks))
 
 
@@ -68,21 +71,42 @@ def _runner(loops: Batch, in_pairs: bool) -> Callable[[], Any]:
 
 
 class BatchedCohort(Cohort):
-    """`env` is only read, so threads can share it. Setting `cancelled` ends `learn` at its next chunk."""
+    """`env` is only read, so threads can share it. Setting `cancelled` ends `learn` at its next chunk.
 
-    def __init__(self, design: Run, seeds: Sequence[int], env: Env, cancelled: threading.Event | None = None) -> None:
-        self.design, self.seeds, self.env, self.cancelled = design, seeds, env, cancelled
-        self.template = design.make_agent(0, env)
+    `row_settings` gives each row a value of its own for some settings: those for which `varies_by_row` holds.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        seeds: Sequence[int],
+        env: Env,
+        cancelled: threading.Event | None = None,
+        row_settings: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
+        self.run, self.seeds, self.env, self.cancelled = run, seeds, env, cancelled
+        self.row_settings = row_settings or {}
+        self.template: Any = self._agent_of(0, env)
         self.agents = Batch(self.template, len(seeds))
+        set_rows(self.agents, self.row_settings)
         self.worlds = Batch(World(env).as_if_seeded(), len(seeds))
         for streams, child in ((self.agents["rng"], TRAINING), (self.worlds["rng"], -1)):
             streams["low"] = seeds
             Native(streams, "reseed")(child)
         self.tables: Any = self.agents
 
+    def _agent_of(self, row: int, env: Env) -> Agent:
+        own = {name: values[row] for name, values in self.row_settings.items()}
+        return self.run.algo(env, **{**self.run.settings, **own}, seed=self.seeds[row])
+
     @property
     def gamma(self) -> float:
+        if len(set(self.row_settings.get("gamma", ()))) > 1:
+            raise ValueError("These rows differ in gamma, so a measure needs a gamma of its own")
         return self.template.gamma
+
+    def episodes(self, env: Env, n_episodes: int, seeds: Sequence[int]) -> Iterable[Evaluation]:
+        return follow(self.greedy_policy, env, n_episodes, seeds)
 
     @property
     def greedy_policy(self) -> NDArray[np.int64]:
@@ -116,22 +140,17 @@ class BatchedCohort(Cohort):
         self, budget: Budget, points: NDArray[np.int64], track: Mapping[str, Measure], keep_episodes: bool = False
     ) -> dict[str, NDArray[Any]]:
         agents, n, by_steps = self.agents, len(self.seeds), budget.episodes is None
-        for name in self.template._study_env():
+        for name in self.template._study(self.env):
             agents.copy_field(name)
-        for name, value in {
-            "num_timesteps": 0,
-            "num_episodes": 0,
-            "total_error": 0,
-            "episode.state": -1,
-            **budget.pace,
-        }.items():
-            agents[name] = value
+        agents["num_timesteps"], agents["num_episodes"], agents["episode.state"] = 0, 0, -1
+        for name, value in {"total_error": 0, **budget.pace}.items():
+            agents["_clock"][name] = value
         capacity = max(min(budget.steps, budget.last_episode, MOST_EPISODES_A_CHUNK // n), 1)
         learner = self.make_learner(self.template, capacity)
         learners = self._around(learner)
         loops = Batch(Loop(learner, self.worlds.template), n, learner=learners, world=self.worlds)  # type: ignore[arg-type]
         kernel = _runner(loops, in_pairs=by_steps and not track and budget.steps >= 10_000 and self._gains_from_pairs())
-        self.budget, self.ledger, self.seconds = budget, EpisodeTally(n, points, by_steps, keep_episodes), 0.0
+        self.budget, self.tally, self.seconds = budget, EpisodeTally(n, points, by_steps, keep_episodes), 0.0
         steps, episodes, pace = agents["num_timesteps"], agents["num_episodes"], Pace(max(4096 // n, 1))
 
         samples = [{name: np.array(measure(self)) for name, measure in track.items()}]
@@ -144,8 +163,8 @@ class BatchedCohort(Cohort):
                 learners["last_step"] = np.minimum(steps + min(pace.steps, room), last_step)
                 learners["room"] = np.minimum(last_episode - episodes, capacity)
                 self.seconds += pace.time(kernel, lambda: int(steps.sum()), n) / n
-                check_finite(agents["total_error"].sum(), type(self.template).__name__, steps.max())
-                self.ledger.add(*(learners[name] for name in ("count", "returns", "lengths", "terminated")))
+                check_finite(agents["_clock.total_error"].sum(), type(self.template).__name__, steps.max())
+                self.tally.add(*(learners[name] for name in ("count", "returns", "lengths", "terminated")))
                 learner.hand_over_batch(learners)
                 if not ((steps < last_step) & (episodes < last_episode)).any():
                     break
@@ -183,12 +202,14 @@ class BatchedCohort(Cohort):
 
     def _share(self, settings: Collection[str]) -> None:
         """Give every seed the template's schedules, and these of its numbers."""
+        if self.row_settings:
+            raise ValueError("A cohort whose rows have settings of their own cannot be given others")
         for name, field in self.template._fields.items():
             if name in settings or (isinstance(field, Part) and not field.saved):
                 self.agents.copy_field(name)
 
     def revalue(self, outcomes: Any = None, value: float | None = None, *, scale: float | None = None) -> None:
-        Native(self._around(Revaluation(self.template, outcomes, value, scale)), "tell")()
+        Native(self._around(Revaluation(self.template, self.template._position, outcomes, value, scale)), "tell")()
 
     def rest(self, replays: int) -> None:
         think = Native(self._around(Rest(self.template)), "think")
@@ -202,11 +223,11 @@ class BatchedCohort(Cohort):
         return self
 
     def agent(self, row: int) -> Agent:
-        agent = self.design.make_agent(self.seeds[row])
+        agent = self._agent_of(row, self.run.make_env())
         agent._restore({path: stack[row] for path, stack in self.tables.items()})
         world = {path: stack[row] for path, stack in self.world_states.items()}
         agent._position.resume_from(StoredWorld.of(agent.env, world))
-        agent.episodes, agent.budget, agent.last_backend = self.ledger.episodes(row), self.budget, "compiled"
+        agent.episodes, agent.budget, agent.last_backend = self.tally.episodes(row), self.budget, "compiled"
         return agent
 
 

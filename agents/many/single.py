@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from gym_tdmc.any_env.copying import copy_env
 from gym_tdmc.any_env.layers import Env
-from tdmc_agents.bases.agent import Agent
 from tdmc_agents.core.algorithms import check_settings
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.callback import Callback
 from tdmc_agents.core.episodes import COLUMNS, Episodes
-from tdmc_agents.core.learner import NEVER
+from tdmc_agents.core.rule import NEVER
 from tdmc_agents.measures.cohort import Cohort, Measure, stacked
+from tdmc_agents.measures.evaluation import Evaluation, evaluate
 from tdmc_agents.measures.tally import EpisodeTally
 from tdmc_agents.run import Run
 
@@ -28,21 +28,22 @@ MOST_STEPS_A_CHUNK = 100_000
 
 
 class _Sampler(Callback):
-    """Takes the measures at each point, fills the ledger, and keeps the clock."""
+    """Takes the measures at each point, fills the tally, and keeps the clock."""
 
     every_step = False
     may_change_run = False
+    warns_itself = True  # once, for all the seeds
 
     def __init__(
         self,
-        solo: SingleCohort,
+        cohort: SingleCohort,
         points: NDArray[np.int64],
         by_steps: bool,
         track: Mapping[str, Measure],
         keep_episodes: bool,
     ) -> None:
-        self.solo, self.points, self.by_steps, self.track = solo, points, by_steps, track
-        self.keep_episodes, self.n_entered = keep_episodes, 0
+        self.cohort, self.points, self.by_steps, self.track = cohort, points, by_steps, track
+        self.keep_episodes, self.n_entered, self.make_learner = keep_episodes, 0, cohort.make_learner
         self.samples: list[dict[str, Any]] = []
         self.started: float | None = None
 
@@ -58,23 +59,23 @@ class _Sampler(Callback):
         self.next_step, self.next_episode = (min(point, latest), NEVER) if self.by_steps else (latest, point)
 
     def sample(self, until: int) -> None:
-        solo, episodes = self.solo, self.model.episodes
-        solo.seconds += 0 if self.started is None else time.perf_counter() - self.started
+        cohort, episodes = self.cohort, self.model.episodes
+        cohort.seconds += 0 if self.started is None else time.perf_counter() - self.started
         new = (getattr(episodes, name)[None, self.n_entered :] for name in COLUMNS)
-        solo.ledger.add(np.array([len(episodes) - self.n_entered]), *new)
+        cohort.tally.add(np.array([len(episodes) - self.n_entered]), *new)
         if self.keep_episodes:
             self.n_entered = len(episodes)
         else:
             self.model.episodes = Episodes()
         if len(self.samples) <= until:
-            sample = {name: np.array(measure(solo)) for name, measure in self.track.items()}
+            sample = {name: np.array(measure(cohort)) for name, measure in self.track.items()}
             self.samples += [sample] * (until + 1 - len(self.samples))
 
     def on_start(self) -> None:
         self.sample(0)
 
     def on_due(self) -> None:
-        if self.solo.cancelled is not None and self.solo.cancelled.is_set():
+        if self.cohort.cancelled is not None and self.cohort.cancelled.is_set():
             raise KeyboardInterrupt
         self.sample(int(np.searchsorted(self.points[:-1], self.done, side="right")))
         self.started = time.perf_counter()
@@ -83,9 +84,9 @@ class _Sampler(Callback):
 class SingleCohort(Cohort):
     packed = False
 
-    def __init__(self, design: Run, seed: int, cancelled: threading.Event | None = None) -> None:
-        self.design, self.seeds, self.env, self.cancelled = design, [seed], design.make_env(), cancelled
-        self.model, self.task = design.make_agent(seed, self.env), getattr(design.source, "unwrapped", None)
+    def __init__(self, run: Run, seed: int, cancelled: threading.Event | None = None) -> None:
+        self.run, self.seeds, self.env, self.cancelled = run, [seed], run.make_env(), cancelled
+        self.model, self.task = run.make_agent(seed, self.env), getattr(run.source, "unwrapped", None)
 
     @property
     def gamma(self) -> float:
@@ -99,6 +100,9 @@ class SingleCohort(Cohort):
     def values(self) -> NDArray[np.float64]:
         return self.table("values")
 
+    def episodes(self, env: Env, n_episodes: int, seeds: Sequence[int]) -> Iterable[Evaluation]:
+        return [evaluate(self.model, env, n_episodes, seeds[0], warn=False)]
+
     def table(self, name: str) -> NDArray[Any]:
         return np.array([getattr(self.model, name)])
 
@@ -106,12 +110,9 @@ class SingleCohort(Cohort):
         self, budget: Budget, points: NDArray[np.int64], track: Mapping[str, Measure], keep_episodes: bool = False
     ) -> dict[str, NDArray[Any]]:
         model, by_steps, self.seconds = self.model, budget.episodes is None, 0.0
-        self.ledger = EpisodeTally(1, points, by_steps, keep_episodes)
+        self.tally = EpisodeTally(1, points, by_steps, keep_episodes)
         sampler = _Sampler(self, points, by_steps, track, keep_episodes)
-        # Warnings are given once, for all the seeds.
-        vars(model).update(_make_learner=self.make_learner, _warns=False)
         model.learn(budget.steps, sampler, total_episodes=budget.episodes)
-        del model._make_learner, model._warns
         sampler.sample(len(points))
         return stacked(sampler.samples)
 
@@ -121,7 +122,7 @@ class SingleCohort(Cohort):
         env = copy_env(env, {id(env.unwrapped): self.env.unwrapped} if same_task else None)
         env.np_random, self.env = self.env.np_random, env
         self.model.set_env(env)
-        if isinstance(self.model, Agent):
+        if self.model.tabular:
             self.model._position.keep_stream()
 
     def configure(self, **settings: Any) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from gym_tdmc.any_env.layers import Env
 from gym_tdmc.checks import checked_number
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.learner import Learner
+from tdmc_agents.measures.evaluation import Evaluation
 from tdmc_agents.measures.tally import EpisodeTally
 from tdmc_agents.run import Run
 
@@ -31,14 +32,26 @@ def checkpoints(budget: Budget, points: int | Sequence[int]) -> NDArray[np.int64
 class Cohort:
     """Tables have one row for each seed. A measure can read `env`, `gamma`, `greedy_policy`, `values` and `table`."""
 
-    design: Run
+    run: Run
     seeds: Sequence[int]
     env: Env
-    ledger: EpisodeTally
+    tally: EpisodeTally
     """The episodes of the last `learn`."""
     seconds = 0.0
     """The time that the last `learn` took for each seed, without compiling and measuring."""
     make_learner: Callable[[Any, int], Learner] = Learner
+
+    @property
+    def design(self) -> Run:
+        return self.run
+
+    @property
+    def ledger(self) -> EpisodeTally:
+        return self.tally
+
+    def episodes(self, env: Env, n_episodes: int, seeds: Sequence[int]) -> Iterable[Evaluation]:
+        """Each row's greedy episodes in `env`, which is left as it is, from that row's entry of `seeds`."""
+        raise NotImplementedError
 
     @property
     def gamma(self) -> float:

@@ -6,9 +6,10 @@ import contextlib
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,12 +24,13 @@ from gym_tdmc.compiler.native import Native
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.dynamics.base import NotCompilableError
 from gym_tdmc.dynamics.world import World
+from gym_tdmc.making import EnvSource
 from tdmc_agents.bases.agent import Agent
-from tdmc_agents.bases.attachment import checked_env
+from tdmc_agents.bases.in_environment import checked_env
 from tdmc_agents.core.budget import StepCapWarning
 from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.core.learner import Learner
-from tdmc_agents.core.rule import Episode, Rule
+from tdmc_agents.core.rule import Clock, Episode, Rule
 from tdmc_agents.core.schedules import Rate
 from tdmc_agents.drivers.compiled import Loop, Pace
 from tdmc_agents.drivers.position import GLOBAL_STREAMS, PREDICTION, child_seed
@@ -63,12 +65,8 @@ class Follower(Rule):
 
     def __init__(self, actions: NDArray[np.int64], n_actions: int) -> None:
         self.allocate(n_states=len(actions), n_actions=n_actions)
-        self.actions, self.episode, self.rng, self.alpha_schedule = (
-            actions,
-            Episode(),
-            Stream(),
-            Rate("learning_rate", 0),
-        )
+        self.actions, self.episode, self.rng = actions, Episode(), Stream()
+        self._learning_rate, self._clock = Rate("learning_rate", 0), Clock()
 
     def choose(self, state: int) -> int:
         return self.actions[state]
@@ -151,7 +149,7 @@ class Actor:
         if self.is_ours and mask is not None:
             return model._actions.element(model._action(model._states(arrival.obs), self.rng, mask))
         if self.is_ours and self.rng is not None:
-            return model._actions.element(model._direct.sample(model._states(arrival.obs), self.rng))
+            return model._actions.element(model._reader.sample(model._states(arrival.obs), self.rng))
         masks = {} if mask is None else {"action_masks": mask}
         action = model.predict(arrival.obs, deterministic=self.deterministic, **masks)[0]
         return action.item() if isinstance(action, np.ndarray) and action.ndim == 0 else action
@@ -230,10 +228,11 @@ def play(
 
 def evaluate(
     model: Any,
-    env: Any = None,
+    env: EnvSource | None = None,
     n_episodes: int = 100,
     seed: int | None = 0,
     *,
+    env_args: Mapping[str, Any] | None = None,
     deterministic: bool = True,
     max_episode_steps: int | None = None,
     copy_env: bool = True,
@@ -249,19 +248,20 @@ def evaluate(
             f"evaluate needs an agent or an SB3 model, and not a {type(model).__name__}. For a table of action "
             "values, write evaluate(QLearning(env, initial_q=table))."
         )
-    env = checked_env(training_env(model) if env is None else env)
+    given = checked_env(training_env(model) if env is None else env, env_args)
     with contextlib.suppress(NotCopyableError):  # the copies of a vector environment are then played together
-        env = single_env(env)
-    _, cap = _limits(env, max_episode_steps)
+        given = single_env(given)
+    _, cap = _limits(given, max_episode_steps)
     result = None
     if isinstance(model, Agent):
-        model._check_spaces(env)
+        model._position.checked_numbering(given)
         if deterministic and type(model).predict is Agent.predict and model.backend in ("auto", "compiled"):
             with contextlib.suppress(NotCompilableError):
-                [result] = follow(model.greedy_policy[None], env, n_episodes, [seed], cap)
+                [result] = follow(model.greedy_policy[None], given, n_episodes, [seed], cap)
     if result is None:
         seed = int(np.random.SeedSequence().generate_state(1)[0]) if seed is None else seed
-        played = copy_to_evaluate(env) if copy_env else env
+        is_new = not (env is None or isinstance(env, gym.Env) or is_vector(env) or callable(env))
+        played = copy_to_evaluate(given) if copy_env and not is_new else given
         result = play(played, Actor(model, deterministic, seed), n_episodes, seed, cap)
     if warn and result.cut_off.any():
         message = (

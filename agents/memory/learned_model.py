@@ -1,4 +1,4 @@
-"""`Model`: the transitions and rewards that an agent has met."""
+"""`LearnedModel`: the transitions and rewards that an agent has met."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def _link(keys: NDArray[Any], heads: NDArray[Any], links: NDArray[Any]) -> None:
     np.maximum.at(heads, keys, np.arange(len(keys), dtype=heads.dtype))
 
 
-class Model(Struct):
+class LearnedModel(Struct):
     """One entry for each (state, action, next state, terminated) that has occurred, with its weight and mean reward.
 
     Each visit to a pair first multiplies its entries' weights by 1 - forgetting, and then adds 1 to the one that

@@ -18,8 +18,8 @@ from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.spaces import Indexer
 from gym_tdmc.text import known_decimals, plot_text
 from tdmc_agents.bases.agent import Agent
-from tdmc_agents.bases.attachment import indexers
 from tdmc_agents.bases.control import ControlAgent
+from tdmc_agents.bases.in_environment import indexers
 from tdmc_agents.bases.prediction import PredictionAgent, greedy_policy_of
 from tdmc_agents.measures.evaluation import env_of
 from tdmc_agents.planning import Solution

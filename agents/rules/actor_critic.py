@@ -27,7 +27,7 @@ class ActorCritic(ControlAgent, name="actor-critic"):
         future = 0.0 if terminated else self.v_table[next_state]
         td_error = reward + self.gamma * future - self.v_table[state]
         self.v_table[state] += self.step_size_at(self.state_visits(state)) * td_error
-        self.weigh(state)
+        self.fill_chances(state)
         for other in range(self.n_actions):
             self.q_table[state, other] += self.actor_rate * td_error * ((other == action) - self.chances[other])
         return td_error

@@ -58,7 +58,7 @@ class ValueFreeHabit(ControlAgent, name="value-free-habit"):
         return value
 
     def arbitrate(self, state: int) -> None:
-        self.weigh(state)
+        self.fill_chances(state)
         mean_rate = mean_habit = g_squared = h_squared = 0.0
         for action in range(self.n_actions):
             mean_rate += self.chances[action] * self.outcome_rates[state, action, self.reinforcer]

@@ -15,8 +15,8 @@ class NStepSARSA(ControlAgent, name="n-step-sarsa"):
     n_steps = SizeSetting(4)
     steps = Part[Steps](episodic=True)
 
-    def make_parts(self) -> None:
-        super().make_parts()
+    def _make_parts(self) -> None:
+        super()._make_parts()
         self.steps = Steps(self.n_steps)
 
     def begin_episode(self) -> None:

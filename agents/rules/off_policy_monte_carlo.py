@@ -19,7 +19,7 @@ class OffPolicyMonteCarlo(WholeEpisodes, ControlAgent, name="off-policy-monte-ca
     """b(A | S) for each step of the episode, as it was when the action was chosen."""
 
     def visit(self, state: int, action: int) -> None:
-        self.weigh(state)
+        self.fill_chances(state)
         if self.chances[action] == 0:
             raise ValueError("Importance sampling needs actions that the agent's own exploration could have taken")
         self.behaviour[self.steps.count] = self.chances[action]

@@ -22,8 +22,8 @@ class PrioritizedSweeping(WithModel, name="prioritized-sweeping"):
     threshold = Setting(1e-4, 0)
     queue = Part[PriorityQueue]()
 
-    def make_parts(self) -> None:
-        super().make_parts()
+    def _make_parts(self) -> None:
+        super()._make_parts()
         self.queue = PriorityQueue(self.n_states * self.n_actions)
 
     def _restore(self, state: Mapping[str, Any]) -> None:

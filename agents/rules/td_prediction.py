@@ -29,8 +29,8 @@ class TDPrediction(PredictionAgent, name="td-prediction"):
     steps = Part[Steps](episodic=True)
     traces = Part[Traces](episodic=True)
 
-    def make_parts(self) -> None:
-        super().make_parts()
+    def _make_parts(self) -> None:
+        super()._make_parts()
         self.steps, self.traces = Steps(self.n_steps), Traces(self.n_states)
 
     def begin_episode(self) -> None:

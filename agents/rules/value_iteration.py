@@ -32,13 +32,13 @@ class ValueIteration(ControlAgent, name="value-iteration"):
             total_timesteps = 0
         return super().learn(total_timesteps, *args, **kwargs)
 
-    def knowledge(self, env: Any) -> dict[str, Any]:
+    def _knowledge(self, env: Any) -> dict[str, Any]:
         mdp, _ = read_model(env)
         solution = solve(mdp, self.gamma, tol=self.tol)
         # An action that a state does not offer acts as the first that it does.
         first_offered = np.take_along_axis(solution.q_values, mdp.available.argmax(axis=1)[:, None], axis=1)
         q_table = np.where(mdp.available, solution.q_values, first_offered)
-        return {**super().knowledge(env), "q_table": q_table, "plan": solution.policy}
+        return {**super()._knowledge(env), "q_table": q_table, "plan": solution.policy}
 
     def preference(self, state: int, action: int) -> float:
         best = self.q_table[state, self.plan[state]]

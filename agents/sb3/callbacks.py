@@ -10,8 +10,8 @@ from stable_baselines3.common.logger import HParam, Logger, make_output_format
 
 from gym_tdmc.any_env.layers import replaced_method
 from tdmc_agents.core.callback import Callback
-from tdmc_agents.core.learner import NEVER
-from tdmc_agents.storage.encoding import KINDS
+from tdmc_agents.core.rule import NEVER
+from tdmc_agents.storage.encoding import SCHEDULES
 
 ROLLOUT = 4
 """DQN's default `train_freq`: the steps between `on_rollout_start` and `on_rollout_end`."""
@@ -41,13 +41,22 @@ class _Logger(Logger):
     def record(self, key: str, value: Any, exclude: Any = None) -> None:
         if isinstance(value, HParam):  # our default learning rate is a schedule, which TensorBoard takes only as text
             shown = {
-                name: str(each) if type(each) in KINDS.values() else each for name, each in value.hparam_dict.items()
+                name: str(each) if type(each) in SCHEDULES.values() else each
+                for name, each in value.hparam_dict.items()
             }
             value = HParam(shown, value.metric_dict)
         super().record(key, value, exclude)
 
 
+def _make_logger(folder: Path | None, verbose: int) -> Logger:
+    """SB3's own logger, which takes all that its callbacks record: figures, videos and hyperparameters."""
+    formats = ["stdout"] * bool(verbose) + ["tensorboard"] * (folder is not None)
+    return _Logger(str(folder) if folder else None, [make_output_format(name, str(folder or ".")) for name in formats])
+
+
 class FromSB3(Callback):
+    make_logger = staticmethod(_make_logger)
+
     def __init__(self, callback: Any) -> None:
         self.callback, self.members = callback, list(_members(callback))
         ours = [member for member in self.members if isinstance(member, Callback)]
@@ -63,14 +72,6 @@ class FromSB3(Callback):
     @property
     def every_step(self) -> bool:
         return bool(self.unknown)
-
-    @staticmethod
-    def make_logger(folder: Path | None, verbose: int) -> Logger:
-        """SB3's own logger, which takes all that its callbacks record: figures, videos and hyperparameters."""
-        formats = ["stdout"] * bool(verbose) + ["tensorboard"] * (folder is not None)
-        return _Logger(
-            str(folder) if folder else None, [make_output_format(name, str(folder or ".")) for name in formats]
-        )
 
     def _steps_until_due(self, callback: Any) -> int:
         now = self.model.num_timesteps

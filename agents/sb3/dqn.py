@@ -24,8 +24,8 @@ from tdmc_agents.core.algorithms import check_settings
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.callback import Callback
 from tdmc_agents.core.episodes import Episodes
+from tdmc_agents.logs.logger import write_hyperparameters
 from tdmc_agents.logs.reporting import ProgressBar, TrainingLog
-from tdmc_agents.sb3.bridge import write_hyperparameters
 from tdmc_agents.sb3.isolation import Isolation
 from tdmc_agents.sb3.stored import DigitArray, our_objects
 
@@ -70,7 +70,7 @@ class _Bookkeeper(Callback):
     """Keeps the episodes and the hyperparameters, and ends a run that is counted in episodes."""
 
     def on_start(self) -> None:
-        write_hyperparameters(self.model.logger, {"algo": "dqn", **self.model.settings})
+        write_hyperparameters(self.model.logger, {"algo": self.model.name, **self.model.settings})
 
     def on_due(self) -> bool:
         for info in self.locals["infos"]:
@@ -91,7 +91,8 @@ class DQN(sb3.DQN):
     name = "dqn"
     tabular = False
     __signature__ = inspect.Signature(
-        [each.replace(kind=each.KEYWORD_ONLY) for each in list(inspect.signature(sb3.DQN).parameters.values())[2:]]
+        [inspect.Parameter("env", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
+        + [each.replace(kind=each.KEYWORD_ONLY) for each in list(inspect.signature(sb3.DQN).parameters.values())[2:]]
     )
     last_backend = "stepped"
     budget = Budget(0)
@@ -101,12 +102,12 @@ class DQN(sb3.DQN):
     plain_env: Any = None
     _indexer: Indexer | None = None
 
-    def __init__(self, env: Any = None, policy: Any = "MlpPolicy", **settings: Any) -> None:
+    def __init__(self, env: Any = None, policy: Any = "MlpPolicy", *, env_args: Any = None, **settings: Any) -> None:
         check_settings(type(self), settings)
         settings = checked_arguments(settings, parameter_types(sb3.DQN))  # SB3 checks no types
         self.settings = {k: v for k, v in settings.items() if k not in ("tensorboard_log", "_init_setup_model")}
         self.episodes, self._isolation = Episodes(), Isolation()
-        env = None if env is None else make_env(env)
+        env = None if env is None else make_env(env, **env_args or {})
         if isinstance(env, gym.Env):
             self.plain_env = env
             self._indexer = Indexer(env.observation_space) if _needs_digits(env.observation_space) else None
@@ -153,10 +154,14 @@ class DQN(sb3.DQN):
 
     @classmethod
     def load(cls, path: Any, env: Any = None, device: Any = "auto", custom_objects: Any = None, **kwargs: Any) -> Self:  # type: ignore[override]
-        env = None if env is None else make_env(env)
+        env_args = kwargs.pop("env_args", None) or {}
+        env = None if env is None else make_env(env, **env_args)
         model = super().load(path, env, device, our_objects(path) | (custom_objects or {}), **kwargs)
         model.plain_env = model.plain_env or env
         return model
+
+    save_progress, load_progress = sb3.DQN.save_replay_buffer, sb3.DQN.load_replay_buffer
+    """What `resume` needs beside the saved file."""
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         if self.budget.episodes:

@@ -13,14 +13,14 @@ from stable_baselines3.common.save_util import open_path
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.episodes import Episodes
-from tdmc_agents.storage.encoding import KINDS
+from tdmc_agents.storage.encoding import SCHEDULES
 
 
 class DigitArray(np.ndarray[Any, Any]):
     """Observations that DQN's own vector environment has turned into the digits that its network reads."""
 
 
-CLASSES = {"Budget": Budget, "DigitArray": DigitArray, "Episodes": Episodes, "Indexer": Indexer, **KINDS}
+CLASSES = {"Budget": Budget, "DigitArray": DigitArray, "Episodes": Episodes, "Indexer": Indexer, **SCHEDULES}
 """By the names that they have had in a release."""
 
 

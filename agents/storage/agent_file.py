@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,20 +14,17 @@ from gym_tdmc.checks import checked_number
 from gym_tdmc.compiler.fields import Table
 from gym_tdmc.compiler.struct import Struct, check_stored, saved_fields, state_of
 from gym_tdmc.spaces import Indexer, described_space
-from tdmc_agents.core.algorithms import ALGORITHMS, check_settings
+from tdmc_agents.core.algorithms import ALGORITHMS, check_settings, default_settings
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.episodes import COLUMNS, Episodes
 from tdmc_agents.core.reserved import is_library
-from tdmc_agents.drivers.position import StoredWorld
+from tdmc_agents.core.rule import Rule
+from tdmc_agents.drivers.position import SavedPosition, StoredWorld
 from tdmc_agents.storage import names
 from tdmc_agents.storage.archives import File, read_archive, write_archive
 from tdmc_agents.storage.encoding import decode, encode
 from tdmc_agents.storage.migrations import MIGRATIONS
 
-if TYPE_CHECKING:
-    from tdmc_agents.bases.agent import Agent
-
-A = TypeVar("A", bound="Agent")
 KIND, VERSION = "gym-tdmc agent", 2
 BASES = ("Agent", "ControlAgent", "PredictionAgent")
 
@@ -42,45 +40,45 @@ def _row_counts(agent: Struct) -> dict[str, str]:
     return {path: path.removesuffix(field.name) + field.used for path, field in tables if field.used}
 
 
-def _stored_names(agent: Agent) -> dict[str, str]:
+def _stored_names(rule: Rule) -> dict[str, str]:
     """The name in a file of each field that is stored, by its path."""
     listed = {path: name for name, path in names.AGENT.items()}
-    left_out = {*agent._keywords, *names.REBUILT, *_row_counts(agent).values()}
-    return {path: listed.get(path, path) for path, _, _ in saved_fields(agent) if path not in left_out}
+    left_out = {*default_settings(type(rule)), *names.REBUILT, *_row_counts(rule).values()}
+    return {path: listed.get(path, path) for path, _, _ in saved_fields(rule) if path not in left_out}
 
 
-def save(agent: Agent, path: File) -> None:
-    position, fields = agent._position, state_of(agent)
-    members = {f"agent/{name}": fields[path] for path, name in _stored_names(agent).items()}
-    if world := position.world(agent):
-        members |= {f"world/{name}": world.state[path] for name, path in names.WORLD.items() if path in world.state}
-    members |= {f"episodes/{name}": getattr(agent.episodes, name) for name in COLUMNS}
-    tables = {name: value for name, value in agent.settings.items() if isinstance(value, np.ndarray)}
+def write(
+    path: File,
+    rule: Rule,
+    settings: Mapping[str, Any],
+    numbering: tuple[Indexer, Indexer],
+    budget: Budget | None,
+    position: SavedPosition,
+) -> None:
+    fields, world, (observations, actions) = state_of(rule), position.world, numbering
+    members = {f"agent/{name}": fields[path] for path, name in _stored_names(rule).items()}
+    if world:
+        listed = {path: name for name, path in names.WORLD.items()}
+        kept = [path for path in world.state if path in listed or world.kind not in names.KNOWN_WORLDS]
+        members |= {f"world/{listed.get(path, path)}": world.state[path] for path in kept}
+    members |= {f"episodes/{name}": getattr(rule.episodes, name) for name in COLUMNS}
+    tables = {name: value for name, value in settings.items() if isinstance(value, np.ndarray)}
     members |= {f"settings/{name}": table for name, table in tables.items()}
     header = {
-        "class": type(agent).__name__,
-        "settings": encode({name: value for name, value in agent.settings.items() if name not in tables}),
-        "observation_space": agent._observations.describe(),
-        "action_space": agent._actions.describe() | {"dtype": str(agent.action_space.dtype)},
-        "budget": agent.budget and {"steps": agent.budget.steps, "episodes": agent.budget.episodes},
+        "class": type(rule).__name__,
+        "settings": encode({name: value for name, value in settings.items() if name not in tables}),
+        "observation_space": observations.describe(),
+        "action_space": actions.describe() | {"dtype": str(actions.space.dtype)},
+        "budget": budget and {"steps": budget.steps, "episodes": budget.episodes},
         "env": position.recipe,
         "env_seed": position.next_seed,
         "world": world and {"class": world.kind, "id": world.id},
         "observing": position.observing,
-        "last_backend": agent.last_backend,
+        "last_backend": rule.last_backend,
         "numbers": {name: value for name, value in members.items() if not isinstance(value, np.ndarray)},
     }
     arrays = {name: value for name, value in members.items() if isinstance(value, np.ndarray)}
     write_archive(with_suffix(path) if isinstance(path, str | os.PathLike) else path, KIND, VERSION, header, arrays)
-
-
-def _class_for(cls: type[A], name: Any, path: File) -> type[A]:
-    if cls.__name__ == name:
-        return cls
-    named = {algorithm.__name__: algorithm for algorithm in ALGORITHMS.values()}
-    if cls.__name__ in BASES and issubclass(named.get(str(name), object), cls):
-        return named[name]
-    raise ValueError(f"{path} holds a {name} agent, so open it with {name}.load and not {cls.__name__}.load")
 
 
 def _check_ranges(members: Mapping[str, Any], n_states: int, n_actions: int) -> None:
@@ -106,70 +104,86 @@ def _check_ranges(members: Mapping[str, Any], n_states: int, n_actions: int) -> 
         raise ValueError("action_masks leaves a state with no action")
 
 
-def _agent_state(agent: Agent, members: dict[str, Any]) -> dict[str, Any]:
-    """What `restore` needs: the members by their paths, over the fields of the new agent."""
-    stored_names = _stored_names(agent)
-    ours = next(base for base in type(agent).__mro__ if is_library(base))._fields  # type: ignore[attr-defined]
-    if unknown := members.keys() - stored_names.values():
-        raise ValueError(f"the class has no place for {', '.join(sorted(unknown))}")
-    for path, name in stored_names.items():
-        if name not in members and name in names.AGENT and path.partition(".")[0] in ours:
-            raise ValueError(f"{name} is missing")
-    state = {path: members[name] for path, name in stored_names.items() if name in members}
-    counts: dict[str, int] = {}
-    for table, count in _row_counts(agent).items():
-        if table in state and counts.setdefault(count, len(state[table])) != len(state[table]):
-            raise ValueError(f"{table} has {len(state[table])} rows, and the tables beside it have {counts[count]}")
-    return state_of(agent) | state | counts
+class AgentFile:
+    """The contents of a file, of any version, as the parts that an agent is made from. Read them inside `checked`."""
 
+    def __init__(self, path: File, opener: Any) -> None:
+        if isinstance(path, str | os.PathLike):
+            if not Path(path).is_file() and Path(f"{path}.zip").is_file():
+                path = f"{path}.zip"
+            if Path(path).suffix == ".npy":
+                raise ValueError(
+                    f"{path} holds a bare table, and not an agent. To start from it, write "
+                    f"{'QLearning' if opener.__name__ in BASES else opener.__name__}(env, initial_q=np.load(path))."
+                )
+        self.path = path
+        self.header, self.arrays = read_archive(path, KIND, VERSION, MIGRATIONS)
+        self.cls = self._class_for(opener, str(self.header.get("class")))
 
-def _read(agent: Agent, header: dict[str, Any], members: dict[str, Any]) -> None:
-    def section(prefix: str) -> dict[str, Any]:
+    def _class_for(self, opener: Any, name: str) -> Any:
+        if opener.__name__ == name:
+            return opener
+        named = {algorithm.__name__: algorithm for algorithm in ALGORITHMS.values()}
+        if opener.__name__ in BASES and issubclass(named.get(name, object), opener):
+            return named[name]
+        raise ValueError(
+            f"{self.path} holds a {name} agent, so open it with {name}.load and not {opener.__name__}.load"
+        )
+
+    @contextlib.contextmanager
+    def checked(self) -> Iterator[None]:
+        try:
+            yield
+        except (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError) as error:
+            raise ValueError(f"{self.path} does not hold a valid {self.cls.__name__}: {error}") from error
+
+    def _section(self, prefix: str) -> dict[str, Any]:
+        members = self.header["numbers"] | self.arrays
         return {name.removeprefix(prefix): value for name, value in members.items() if name.startswith(prefix)}
 
-    agent._observations = Indexer(described_space(header["observation_space"]))
-    agent._actions = Indexer(described_space(header["action_space"]))
-    settings = decode(header["settings"]) | section("settings/")
-    check_settings(type(agent), settings)
-    agent._build(settings)
-    for side in ("agent/", "world/"):
-        _check_ranges(section(side), agent.n_states, agent.n_actions)
-    agent._restore(_agent_state(agent, section("agent/")))
-    for name, dtype in COLUMNS.items():
-        check_stored(f"episodes/{name}", members[f"episodes/{name}"], np.dtype(dtype))
-    agent.episodes, agent.last_backend = Episodes(**section("episodes/")), header["last_backend"]
-    if budget := header["budget"]:
-        agent.budget = Budget.of(budget["steps"], budget["episodes"])
+    @property
+    def numbering(self) -> list[Indexer]:
+        return [Indexer(described_space(self.header[name])) for name in ("observation_space", "action_space")]
 
-    position, seed = agent._position, header["env_seed"]
-    position.next_seed = seed if seed is None or seed > 2**62 else checked_number("env_seed", seed, int, 0)
-    position.stored_recipe, position.observing = header["env"], bool(header["observing"])
-    if world := header["world"]:
-        state = {names.WORLD[name]: value for name, value in section("world/").items()}
-        position.stored = StoredWorld(world["class"], world["id"], state)
-    elif not position.observing:
-        position.abandon(agent)
+    @property
+    def settings(self) -> dict[str, Any]:
+        settings = decode(self.header["settings"]) | self._section("settings/")
+        check_settings(self.cls, settings)
+        return settings
 
+    @property
+    def episodes(self) -> Episodes:
+        for name, dtype in COLUMNS.items():
+            check_stored(f"episodes/{name}", self.arrays[f"episodes/{name}"], np.dtype(dtype))
+        return Episodes(**self._section("episodes/"))
 
-def load(cls: type[A], path: File, env: Any, settings: dict[str, Any]) -> A:
-    if isinstance(path, str | os.PathLike):
-        if not Path(path).is_file() and Path(f"{path}.zip").is_file():
-            path = f"{path}.zip"
-        if Path(path).suffix == ".npy":
-            raise ValueError(
-                f"{path} holds a bare table, and not an agent. To start from it, write "
-                f"{'QLearning' if cls.__name__ in BASES else cls.__name__}(env, initial_q=np.load(path))."
-            )
-    header, arrays = read_archive(path, KIND, VERSION, MIGRATIONS)
-    cls = _class_for(cls, header.get("class"), path)
-    check_settings(cls, settings)
-    agent = cls.__new__(cls)
-    try:
-        _read(agent, header, header["numbers"] | arrays)
-    except (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} does not hold a valid {cls.__name__}: {error}") from error
-    for name, value in settings.items():
-        setattr(agent, name, value)
-    if env is not None:
-        agent.set_env(env)
-    return agent
+    @property
+    def budget(self) -> Budget | None:
+        budget = self.header["budget"]
+        return budget and Budget.of(budget["steps"], budget["episodes"])
+
+    @property
+    def position(self) -> SavedPosition:
+        world, seed = self.header["world"], self.header["env_seed"]
+        state = {names.WORLD.get(name, name): value for name, value in self._section("world/").items()}
+        seed = seed if seed is None or seed > 2**62 else checked_number("env_seed", seed, int, 0)
+        stored = world and StoredWorld(world["class"], world["id"], state)
+        return SavedPosition(stored, self.header["env"], seed, bool(self.header["observing"]))
+
+    def state_for(self, rule: Rule) -> dict[str, Any]:
+        """What `restore` needs: the members by their paths, over the fields of a new agent."""
+        members, stored_names = self._section("agent/"), _stored_names(rule)
+        for section in (members, self._section("world/")):
+            _check_ranges(section, rule.n_states, rule.n_actions)
+        ours: Any = next(base for base in type(rule).__mro__ if is_library(base))
+        if unknown := members.keys() - stored_names.values():
+            raise ValueError(f"the class has no place for {', '.join(sorted(unknown))}")
+        for path, name in stored_names.items():
+            if name not in members and name in names.AGENT and path.partition(".")[0] in ours._fields:
+                raise ValueError(f"{name} is missing")
+        state = {path: members[name] for path, name in stored_names.items() if name in members}
+        counts: dict[str, int] = {}
+        for table, count in _row_counts(rule).items():
+            if table in state and counts.setdefault(count, len(state[table])) != len(state[table]):
+                raise ValueError(f"{table} has {len(state[table])} rows, and the tables beside it have {counts[count]}")
+        return state_of(rule) | state | counts

@@ -22,11 +22,14 @@ RANDOM = {
 
 AGENT = {
     **RANDOM,
-    **_same("num_timesteps", "num_episodes", "progress_per_step", "progress_per_episode", "visit_counts"),
-    "states_visited": "n_visited",
+    **_same("num_timesteps", "num_episodes", "visit_counts"),
+    "progress_per_step": "_clock.progress_per_step",
+    "progress_per_episode": "_clock.progress_per_episode",
+    "states_visited": "_clock.n_visited",
+    "masked": "_masked",
     **_same("state", "action", "next_action", "length", part="episode."),
     "episode.return": "episode.total",
-    **_same("q_table", "action_masks", "masked", "v_table", "policy_table", "q_tables", "plan"),
+    **_same("q_table", "action_masks", "v_table", "policy_table", "q_tables", "plan"),
     **_same("return_counts", "total_weights", "behaviour", "last_taken", "age"),
     **_same("model_based_q", "model_free_q", "first_state", "first_action"),
     **_same("successors", "reward_weights", "entries", "ends"),
@@ -58,3 +61,9 @@ WORLD = {
     },
 }
 """Where an environment is. Its constants are not stored: they are those of the one that it is loaded into."""
+
+KNOWN_WORLDS = (
+    *("TabularEnv", "TwoStepEnv", "FrozenLakeEnv", "CliffWalkingEnv", "TaxiEnv", "BlackjackEnv"),
+    *("CartPoleEnv", "MountainCarEnv", "AcrobotEnv"),
+)
+"""The environments that `WORLD` covers. The twin of any other has its fields stored under their own paths."""

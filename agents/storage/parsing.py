@@ -10,7 +10,7 @@ import numpy as np
 from gym_tdmc.checks import one_of
 from tdmc_agents.core.exploration import Exploration
 from tdmc_agents.core.schedules import Linear, VisitCount
-from tdmc_agents.storage.encoding import KINDS
+from tdmc_agents.storage.encoding import kinds
 
 WORDS = {"true": True, "false": False, "none": None}
 NUMBER = re.compile(r"[+-]?(inf|((0|[1-9]\d*|[1-9]\d{0,2}(_\d{3})+)(\.\d*)?|\.\d+)(e[+-]?\d+)?)", re.I | re.ASCII)
@@ -37,7 +37,7 @@ def _by_name(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
 
 def _evaluated(node: ast.expr, source: str) -> Any:
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-        kind = KINDS[one_of("A schedule or an exploration", node.func.id, KINDS)]
+        kind = kinds()[one_of("A schedule or an exploration", node.func.id, kinds())]
         keywords = _by_name([(keyword.arg or "**", _evaluated(keyword.value, source)) for keyword in node.keywords])
         return kind(*(_evaluated(item, source) for item in node.args), **keywords)
     if isinstance(node, ast.List | ast.Tuple):
@@ -79,7 +79,8 @@ def _typed(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key!r}: {_typed(item)}" for key, item in value.items()) + "}"
     if isinstance(value, Exploration):
-        return f"{type(value).__name__}({_typed(value.rate.schedule)})"
+        others = "".join(f", {name}={number!r}" for name, number in value.numbers.items())
+        return f"{type(value).__name__}({_typed(value.rate.schedule)}{others})"
     if isinstance(value, Linear | VisitCount):
         fields = list(dataclasses.fields(value))
         while fields and getattr(value, fields[-1].name) == fields[-1].default:

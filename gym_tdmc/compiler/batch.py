@@ -30,6 +30,7 @@ class Batch:
         self.n = n
         self.words = np.tile(np.frombuffer(template._words, np.int64), (n, 1))
         self._held: dict[str, Any] = {}
+        self._alive: list[Struct] = []
         for name in template._held:
             self.copy_field(name, parts.get(name))
 
@@ -75,6 +76,15 @@ class Batch:
                 self[path][row, : len(value)] = value
             else:
                 self[path][row] = value
+
+    def put_struct(self, rows: Any, struct: Struct) -> None:
+        """Make some copies equal to another struct of the template's class, whose tables are all shared."""
+        self._alive.append(struct)
+        for name, field in struct._fields.items():
+            if isinstance(field, Part):
+                self._held[name].put_struct(rows, getattr(struct, name))
+            else:
+                self.words[rows, field.word] = struct._words[field.word]
 
     def states(self) -> dict[str, NDArray[Any]]:
         """What `state_of` gives for each copy, stacked."""

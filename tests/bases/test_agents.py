@@ -35,8 +35,10 @@ from tdmc_agents import (
     VisitCount,
     evaluate,
     policy_values,
+    solve,
 )
 from tdmc_agents.callbacks import Callback
+from tdmc_agents.core.algorithms import default_settings
 from tdmc_agents.core.budget import StepCapWarning
 
 MDP = "TDMC-RandomMDP-v0"
@@ -454,4 +456,22 @@ def test_a_table_that_is_too_large_is_refused_with_its_size():
 def test_a_million_states_work():
     agent = QLearning(gym.make(MDP, n_states=10**6, mdp_seed=0), seed=0).learn(10**6)
     assert (agent.last_backend, agent.q_table.shape) == ("compiled", (10**6, 2))
-    assert agent.n_visited == np.count_nonzero(agent.visit_counts.sum(axis=1)) > 10**4
+    assert agent._clock.n_visited == np.count_nonzero(agent.visit_counts.sum(axis=1)) > 10**4
+
+
+def test_an_agent_shows_its_user_only_what_is_for_them():
+    shown = {name for name in dir(QLearning("FrozenLake-v1")) if not name.startswith("_")}
+    verbs = "learn resume observe revalue rest hold_schedules predict action_probabilities save load"
+    nouns = "q_table values greedy_policy visit_counts action_masks episodes budget settings last_backend"
+    nouns += " env env_recipe n_states n_actions num_episodes name tabular"
+    sb3 = "set_env get_env get_vec_normalize_env n_envs observation_space action_space set_random_seed num_timesteps"
+    sb3 += " logger set_logger dump_logs ep_info_buffer exploration_rate start_time"
+    assert shown - {"total_error"} == {*f"{verbs} {nouns} {sb3}".split(), *default_settings(QLearning)}
+
+
+def test_an_environments_arguments_have_one_keyword(folder):
+    dry = {"env_args": {"is_slippery": False}}
+    QLearning("FrozenLake-v1", initial_q=solve("FrozenLake-v1", 0.9).q_values, **dry).save("agent")
+    agent = QLearning.load("agent", "FrozenLake-v1", **dry)
+    assert agent.env.spec.kwargs["is_slippery"] is agent.env_recipe["kwargs"]["is_slippery"] is False
+    assert evaluate(agent, "FrozenLake-v1", **dry).std == 0

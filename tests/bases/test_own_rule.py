@@ -220,7 +220,7 @@ def test_a_global_that_a_callback_changes_takes_effect(backend, every):
     assert notebook["Mine"](one_step(), learning_rate=1, backend=backend).learn(2, Change(every)).q_table[0, 0] == 6
 
 
-@pytest.mark.parametrize("name", ["budget", "episode", "episodes", "values", "progress", "masked"])
+@pytest.mark.parametrize("name", ["budget", "episode", "episodes", "values", "progress", "offers"])
 def test_a_setting_cannot_take_a_name_that_agents_use(name):
     with pytest.raises(TypeError, match=f"cannot declare '{name}'"):
         type("Mine", (QLearning,), {name: 0.5})

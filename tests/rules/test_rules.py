@@ -138,7 +138,7 @@ def test_traces_hold_only_the_recent_pairs():
         gym.make("TDMC-RandomMDP-v0", n_states=5000, mdp_seed=0, max_episode_steps=-1), lam=0.5, gamma=1
     )
     agent.learn(3000)
-    assert agent.n_visited > 500
+    assert agent._clock.n_visited > 500
     assert agent.traces.count <= math.log(1e-6) / math.log(0.5)
 
 

@@ -1,4 +1,4 @@
-"""`Declared`: turns a class's attributes into checked constructor keywords."""
+"""`WithSettings`: turns a class's attributes into checked constructor keywords."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def _looks_meant(cls: Any, name: str, value: Any) -> bool:
     return (like_a_setting or resembles_a_setting(cls, name)) and name not in named_by_users(cls)
 
 
-class Declared(Rule):
+class WithSettings(Rule):
     """A number in the class body is a new setting. Any value under an inherited keyword is its new default."""
 
     name: ClassVar[str]
@@ -61,7 +61,9 @@ class Declared(Rule):
         cls._keywords = {key: member for key in keys if isinstance(member := getattr(cls, key, None), Keyword)}
         kind = inspect.Parameter
         keywords = [kind(key, kind.KEYWORD_ONLY, default=keyword.default) for key, keyword in cls._keywords.items()]
-        cls.__signature__ = inspect.Signature([kind("env", kind.POSITIONAL_OR_KEYWORD), *keywords])
+        cls.__signature__ = inspect.Signature(
+            [kind("env", kind.POSITIONAL_OR_KEYWORD), kind("env_args", kind.KEYWORD_ONLY, default=None), *keywords]
+        )
         cls.name = name or cls.__name__
         if name is not None:
             ALGORITHMS[name] = cls
