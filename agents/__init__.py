@@ -12,7 +12,7 @@ from tdmc_agents.core.schedules import Exponential, Linear, VisitCount
 from tdmc_agents.core.settings import Setting
 from tdmc_agents.many.compare import compare
 from tdmc_agents.many.train_many import train_many
-from tdmc_agents.measures import Score
+from tdmc_agents.measures import Measure, Scale, Score, register_measure
 from tdmc_agents.measures.evaluation import evaluate
 from tdmc_agents.measures.statistics import estimate, probability_of_improvement
 from tdmc_agents.planning import policy_values, solve
@@ -54,6 +54,7 @@ __all__ = [
     "Exponential",
     "Hybrid",
     "Linear",
+    "Measure",
     "ModelBased",
     "MonteCarlo",
     "MonteCarloPrediction",
@@ -65,6 +66,7 @@ __all__ = [
     "QLearning",
     "Runs",
     "SARSALambda",
+    "Scale",
     "Score",
     "Setting",
     "Softmax",
@@ -83,6 +85,7 @@ __all__ = [
     "override",
     "policy_values",
     "probability_of_improvement",
+    "register_measure",
     "solve",
     "sweep",
     "train_many",

@@ -1,6 +1,5 @@
 """What an experiment can measure. Any function from a `Cohort` to one number for each seed will do as well."""
 
-import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,5 +31,4 @@ def best_actions(cohort: Cohort) -> NDArray[np.bool_]:
 
 
 def takes_policies(measure: Any) -> bool:
-    """Whether a measure can score `policies` of shape (seeds, times, states), so that tracking it is one call."""
-    return "policies" in inspect.signature(measure).parameters
+    return bool(measure.takes_policies)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +14,8 @@ from numpy.typing import NDArray
 from gym_tdmc.checks import one_of
 from tdmc_agents.lab.phases import DEVALUED, EVERYONE
 from tdmc_agents.measures import Scale
-from tdmc_agents.measures.statistics import Estimate, share
+from tdmc_agents.measures.statistics import Estimate
+from tdmc_agents.results.table import Curves, ResultsTable, Sample, estimates_frame, write_run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,70 +46,63 @@ class Results:
         return self.measures[self._key(agent, phase, measure, group)]
 
     def scale(self, agent: str, phase: str, measure: str, group: str | None = None) -> Scale:
-        return self.scales.get(self._key(agent, phase, measure, group), Scale())
+        return self._sample(self._key(agent, phase, measure, group)).scale
 
     def estimate(self, agent: str, phase: str, measure: str, group: str | None = None) -> Estimate:
         """One measure over the subjects, as the summary gives it."""
-        return self._summed_up(self._key(agent, phase, measure, group))[1]
+        return self._sample(self._key(agent, phase, measure, group)).estimate()
 
-    def _summed_up(self, key: Key) -> tuple[str, Estimate]:
+    def _sample(self, key: Key) -> Sample:
+        agent, group, phase, name = key
         values, scale = self.measures[key], self.scales.get(key, Scale())
-        if values.dtype == bool:
-            return "share", share(values)
-        statistic = "median" if key[3] in self.medians else scale.statistic
-        return statistic, scale.estimate(values, statistic)
+        statistic = "median" if name in self.medians else scale.statistic
+        sample = Sample(
+            labels={"agent": agent, "group": group, "phase": phase},
+            name=name.removesuffix(" curve") if values.ndim > 1 else name,
+            seeds=self.subjects[agent],
+            values=values,
+            scale=scale,
+            statistic="share" if values.dtype == bool else statistic,
+        )
+        return sample if sample.name == name else Curves(**vars(sample), unit="point", x=self.points[phase])
 
     def _key(self, agent: str, phase: str, measure: str, group: str | None) -> Key:
-        key: Any = (
-            agent,
-            group or (DEVALUED if any(key[1] == DEVALUED for key in self.measures) else EVERYONE),
-            phase,
-            measure,
-        )
+        usual_group = DEVALUED if any(key[1] == DEVALUED for key in self.measures) else EVERYONE
+        key = agent, group or usual_group, phase, measure
         for depth, name in enumerate(KEY) if key not in self.measures else ():
-            one_of(
-                f"The {name}",
-                key[depth],
-                list(dict.fromkeys(k[depth] for k in self.measures if k[:depth] == key[:depth])),
-            )
+            choices = dict.fromkeys(other[depth] for other in self.measures if other[:depth] == key[:depth])
+            one_of(f"The {name}", key[depth], choices)
         return key
 
-    def _numbers(self) -> list[tuple[Key, NDArray[Any]]]:
-        return [(key, values) for key, values in self.measures.items() if values.ndim == 1]
+    def as_table(self) -> ResultsTable:
+        return ResultsTable([self._sample(key) for key in self.measures], seed="subject")
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each agent, group, phase and subject, with a column for each measure."""
-        import pandas as pd
-
-        blocks: dict[tuple[str, ...], dict[str, Any]] = {}
-        for key, values in self._numbers():
-            labels = {**dict(zip(KEY, key[:3], strict=False)), "subject": self.subjects[key[0]]}
-            blocks.setdefault(key[:3], labels)[key[3]] = values
-        return pd.concat(map(pd.DataFrame, blocks.values()), ignore_index=True)
+        return self.as_table().seeds_frame()
 
     def summary(self) -> pd.DataFrame:
         """Each measure over the subjects, with its 95% interval or the reason why that is withheld."""
-        import pandas as pd
-
-        rows = []
-        for key, values in self._numbers():
-            if values.dtype.kind in "biuf":
-                statistic, found = self._summed_up(key)
-                rows.append((*key, len(values), statistic, *found, found.withheld))
-        return pd.DataFrame(rows, columns=[*KEY, "subjects", "statistic", "value", "low", "high", "withheld"])
+        numbers = [each for each in self.as_table().finals if each.values.dtype.kind in "biuf"]
+        rows = [((*each.key, len(each.values), each.statistic), each.estimate()) for each in numbers]
+        return estimates_frame([*KEY, "subjects", "statistic"], rows)
 
     def curves(self) -> pd.DataFrame:
         """Each tracked number over the subjects at each point of its phase, as in `summary`."""
-        import pandas as pd
-
         rows = []
-        for key, values in self.measures.items():
-            *labels, phase, name = key
-            if name.endswith(" curve") and values.ndim == 2:
-                statistic, found = self._summed_up(key)
-                points = zip(self.points[phase], *found, found.withheld, strict=True)
-                rows += [(*labels, phase, name.removesuffix(" curve"), x, statistic, *rest) for x, *rest in points]
-        return pd.DataFrame(rows, columns=[*KEY, "point", "statistic", "value", "low", "high", "withheld"])
+        for each in self.as_table().curves:
+            found = each.estimate()
+            rows += [((*each.key, x, each.statistic), found.at(k)) for k, x in enumerate(each.x)]
+        return estimates_frame([*KEY, "point", "statistic"], rows)
+
+    def write_tensorboard(self, folder: str | os.PathLike[str]) -> None:
+        """Write a run in `folder` for each agent: its summary at step 0, and its curves over their phase."""
+        curves = self.curves()
+        for agent, rows in self.summary().groupby("agent"):
+            scalars = [(0, {f"{row.phase}/{row.group} {row.measure}": row.value for row in rows.itertuples()})]
+            for row in curves[curves.agent == agent].itertuples():
+                scalars.append((row.point, {f"eval/{row.measure}": row.value}))
+            write_run(Path(folder, agent.replace(", ", "-").replace(" ", "-")), scalars)
 
     def trials(self) -> pd.DataFrame:
         """One row for each choice. A trial is an episode, and `step` counts the choices within it."""

@@ -1,11 +1,19 @@
-"""Measures: functions from a `Cohort` to one number for each of its seeds.
+"""Measures: what gives one number for each seed of a `Cohort`.
 
-`train_many`, `compare`, `sweep` and the laboratory all take them, by their names in `MEASURES` or as functions.
+`train_many`, `compare`, `sweep` and the laboratory all take them, by their registered names or as functions.
 """
 
 from tdmc_agents.measures.behaviour import Choice, OutcomeShare, Reach
 from tdmc_agents.measures.exact import Regret, Value
-from tdmc_agents.measures.registry import MEASURES, named_measures
+from tdmc_agents.measures.measure import Measure
+from tdmc_agents.measures.registry import (
+    MEASURES,
+    Measures,
+    measure_names,
+    named_measures,
+    one_measure,
+    register_measure,
+)
 from tdmc_agents.measures.scale import Scale, scale_of
 from tdmc_agents.measures.score import Score
 from tdmc_agents.measures.yardstick import Yardstick
@@ -13,6 +21,8 @@ from tdmc_agents.measures.yardstick import Yardstick
 __all__ = [
     "MEASURES",
     "Choice",
+    "Measure",
+    "Measures",
     "OutcomeShare",
     "Reach",
     "Regret",
@@ -20,6 +30,9 @@ __all__ = [
     "Score",
     "Value",
     "Yardstick",
+    "measure_names",
     "named_measures",
+    "one_measure",
+    "register_measure",
     "scale_of",
 ]

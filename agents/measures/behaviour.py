@@ -6,19 +6,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gym_tdmc import RewardDevaluation, TabularMDP
 from gym_tdmc.any_env.layers import Env, state_numbers
 from gym_tdmc.checks import one_of
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.measures.cohort import Cohort
+from tdmc_agents.measures.measure import Measure
 from tdmc_agents.measures.scale import Scale
-from tdmc_agents.measures.score import Score
+from tdmc_agents.measures.score import greedy_episodes
 from tdmc_agents.planning import reach_probabilities
 
 
-class _Chance:
+class _Chance(Measure):
     def scale_in(self, env: Env, gamma: float) -> Scale:
         return Scale((0, 1))
 
@@ -30,7 +31,7 @@ class Choice(_Chance):
     state: Any
     action: Any
 
-    def __call__(self, cohort: Cohort) -> NDArray[np.float64]:
+    def take(self, cohort: Cohort) -> NDArray[np.float64]:
         [state] = state_numbers(Indexer(cohort.env.observation_space), cohort.env, [self.state])
         if isinstance(self.action, str):
             names = getattr(getattr(cohort.env.unwrapped, "mdp", None), "action_names", None) or ()
@@ -47,7 +48,9 @@ class Reach(_Chance):
     states: tuple[int, ...] | None
     horizon: int | None
 
-    def __call__(self, cohort: Cohort, policies: Any = None) -> NDArray[np.float64]:
+    needs_model = takes_policies = True
+
+    def take(self, cohort: Cohort, policies: ArrayLike | None = None) -> NDArray[np.float64]:
         policies = cohort.greedy_policy if policies is None else policies
         mdp = TabularMDP.from_env(cohort.env)
         outcomes = mdp.terminated if self.states is None else np.isin(mdp.next_states, self.states)
@@ -61,7 +64,7 @@ class OutcomeShare(_Chance):
     n_episodes: int = 20
     states: tuple[int, ...] | None = None
 
-    def __call__(self, cohort: Cohort) -> NDArray[np.float64]:
+    def take(self, cohort: Cohort) -> NDArray[np.float64]:
         unpaid = RewardDevaluation(cohort.env, states=range(Indexer(cohort.env.observation_space).size))
-        counted = Score(self.n_episodes).episodes(cohort, RewardDevaluation(unpaid, states=self.states, value=1))
+        counted = greedy_episodes(cohort, RewardDevaluation(unpaid, states=self.states, value=1), self.n_episodes)
         return np.array([each.returns.sum() / each.lengths.sum() for each in counted])

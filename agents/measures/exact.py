@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from gym_tdmc.any_env.layers import Env
 from tdmc_agents.measures.cohort import Cohort
+from tdmc_agents.measures.measure import Measure
 from tdmc_agents.measures.scale import Scale
-from tdmc_agents.measures.yardstick import Yardstick
+from tdmc_agents.measures.yardstick import ADD_A_LIMIT, Yardstick
 
 
 @dataclass(frozen=True)
-class Value:
+class Value(Measure):
     """The exact value from the start, under `gamma` or else the agent's own. Of an `episode`, it is the undiscounted
     return within the time limit."""
 
     gamma: float | None = None
     episode: bool = False
+
+    needs_model = takes_policies = True
+    why_not_finite = f"policies that loop for ever. Use a gamma below 1, or {ADD_A_LIMIT}"
+
+    def on_terms(self, gamma: float | None, n_episodes: int) -> Measure:
+        """Under its own discount, an agent with gamma = 0 would have no regret at all. So one discount judges all."""
+        return self if self.gamma is not None else replace(self, gamma=1.0 if self.episode else gamma)
 
     def yardstick(self, env: Env, agents_gamma: float) -> Yardstick:
         if self.episode:
@@ -31,7 +38,7 @@ class Value:
     def scale_in(self, env: Env, gamma: float) -> Scale:
         return Scale.of_rewards(env, to_the_end=self.yardstick(env, gamma).gamma == 1)
 
-    def __call__(self, cohort: Cohort, policies: Any = None) -> NDArray[np.float64]:
+    def take(self, cohort: Cohort, policies: ArrayLike | None = None) -> NDArray[np.float64]:
         return self.yardstick(cohort.env, cohort.gamma).value(cohort.greedy_policy if policies is None else policies)
 
 
@@ -39,10 +46,14 @@ class Value:
 class Regret(Value):
     """The best such value, less the greedy policy's."""
 
+    lower_is_better = True
+    ranked_by = "iqm"
+    """Its mean hangs on a few seeds, and its median often ties."""
+
     def scale_in(self, env: Env, gamma: float) -> Scale:
         return replace(
             super().scale_in(env, gamma), bounds=(0, math.inf), tolerance=self.yardstick(env, gamma).tolerance
         )
 
-    def __call__(self, cohort: Cohort, policies: Any = None) -> NDArray[np.float64]:
+    def take(self, cohort: Cohort, policies: ArrayLike | None = None) -> NDArray[np.float64]:
         return self.yardstick(cohort.env, cohort.gamma).regret(cohort.greedy_policy if policies is None else policies)

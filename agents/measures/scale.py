@@ -58,6 +58,5 @@ class Scale:
 
 
 def scale_of(measure: Any, env: Env, gamma: float) -> Scale:
-    """A built-in measure's scale for agents with this discount. It fails if the measure cannot be taken in `env`."""
     known = getattr(measure, "scale_in", None)
     return Scale() if known is None else known(env, gamma)

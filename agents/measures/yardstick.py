@@ -23,6 +23,7 @@ NEAR = 0.05
 """A policy is near the optimum if it loses at most this share of it."""
 LONGEST_HORIZON = 1_000_000
 ADD_A_LIMIT = "give the environment a time limit, with its argument max_episode_steps"
+USE_REGRET = f'Measure "regret" if there is a model, or {ADD_A_LIMIT}'
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tdmc_agents.logs.logger import run_folder
+from tdmc_agents.measures import MEASURES
 from tdmc_agents.measures.scale import NEAR_OPTIMUM
-from tdmc_agents.measures.score import CUT_OFF
+from tdmc_agents.measures.score import UNSCORED
 from tdmc_agents.measures.statistics import MISSING, STATISTICS, Estimate, probability_of_improvement, share
-from tdmc_agents.measures.yardstick import ADD_A_LIMIT, NEAR
-from tdmc_agents.presets import Preset
+from tdmc_agents.measures.yardstick import NEAR
 from tdmc_agents.results.runs import Runs
+from tdmc_agents.results.table import ResultsTable, estimates_frame
+from tdmc_agents.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +29,7 @@ class Comparison:
     """Each agent's `Runs`, and the preset that they ran with, after every override."""
 
     runs: dict[str, Runs]
-    presets: dict[str, Preset]
+    presets: dict[str, Run]
     curve: str
     """The name of the curve to draw, in each of `runs`."""
     gamma: float | None
@@ -48,14 +53,13 @@ class Comparison:
         if self.episodic:
             notes.append("Episode return and regret: exact and undiscounted, within the time limit.")
         if not self.all_scored:
-            notes.append(f"Some seeds have no finite score, because of {CUT_OFF}. To score them, {ADD_A_LIMIT}.")
+            notes.append(f"Some {UNSCORED}")
         if len(self.runs) > 1:
             notes.append(f"P(beats): the chance that a seed has a better {self.judged_by} than one of the other's.")
         return notes
 
     def _beats(self, ours: Runs, theirs: Runs) -> Estimate:
-        sign = 1 if self.judged_by == "score" else -1
-        sides = [sign * runs.final(self.judged_by) for runs in (ours, theirs)]
+        sides = [MEASURES[self.judged_by].sign * runs.final(self.judged_by) for runs in (ours, theirs)]
         if np.isnan(np.concatenate(sides)).any():
             return Estimate.of(np.nan, withheld=MISSING)
         return probability_of_improvement(sides[0], sides[1])
@@ -80,16 +84,20 @@ class Comparison:
     def _figures(self) -> dict[str, dict[str, Estimate]]:
         return {name: self._estimates(name) for name in self.runs}
 
+    def as_table(self) -> ResultsTable:
+        """Every agent's measures, under its name in the comparison."""
+        tables = {name: runs.as_table() for name, runs in self.runs.items()}
+        return ResultsTable([replace(each, labels={"algo": name}) for name in tables for each in tables[name].samples])
+
     def to_frame(self) -> pd.DataFrame:
         """One row for each agent and figure: its value, and the ends of its 95% interval or why they are withheld."""
-        import pandas as pd
+        rows = [((name, key), each) for name, figures in self._figures.items() for key, each in figures.items()]
+        return estimates_frame(["algo", "figure"], rows)
 
-        rows = [
-            (name, key, *each, each.withheld)
-            for name, figures in self._figures.items()
-            for key, each in figures.items()
-        ]
-        return pd.DataFrame(rows, columns=["algo", "figure", *Estimate._fields, "withheld"])
+    def write_tensorboard(self, folder: str | os.PathLike[str]) -> None:
+        """Write a new run in `folder` for each agent."""
+        for name, runs in self.runs.items():
+            runs.write_tensorboard(run_folder(Path(folder), name))
 
     def __str__(self) -> str:
         """A table with a column for each agent, and how to read it."""

@@ -4,37 +4,33 @@ from __future__ import annotations
 
 import bisect
 import itertools
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gym_tdmc.checks import one_of
-from tdmc_agents.core.budget import Budget, StepCapWarning
-from tdmc_agents.measures import MEASURES, Scale, Score, scale_of
-from tdmc_agents.measures.cohort import Cohort, Measure
-from tdmc_agents.measures.scale import NEAR_OPTIMUM
-from tdmc_agents.measures.score import CUT_OFF
-from tdmc_agents.measures.statistics import STATISTICS, Estimate
-from tdmc_agents.measures.yardstick import ADD_A_LIMIT
+from tdmc_agents.core.budget import Budget
+from tdmc_agents.measures import Scale, Score, measure_names, one_measure
+from tdmc_agents.measures.cohort import Cohort
+from tdmc_agents.measures.statistics import Estimate
+from tdmc_agents.results.table import Curves, ResultsTable, Sample, estimates_frame, with_interval, write_run
 from tdmc_agents.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
 
-
-@dataclass(frozen=True)
-class Curves:
-    """One measure over training, aligned: `values[i, k]` is seed i at `x[k]`, which counts `unit`."""
-
-    name: str
-    unit: str
-    x: NDArray[np.int64]
-    values: NDArray[np.float64]
-    scale: Scale = field(default_factory=Scale)
+TAGS = {
+    "return": "rollout/ep_rew_mean",
+    "length": "rollout/ep_len_mean",
+    "episodes": "time/episodes",
+    "seconds": "time/time_elapsed",
+    "score": "eval/mean_reward",
+}
+"""SB3's tags. Any other curve is under eval/."""
 
 
 @dataclass
@@ -46,13 +42,7 @@ class Block:
 
 
 def report_cut_off(scores: NDArray[np.float64]) -> None:
-    if count := int((~np.isfinite(scores)).sum()):
-        warnings.warn(
-            f"{count:,} of {len(scores):,} seeds have no finite score, because of {CUT_OFF}. "
-            f"To score them, {ADD_A_LIMIT}.",
-            StepCapWarning,
-            stacklevel=3,
-        )
+    Score().warn_of(scores)
 
 
 class Runs(Sequence[Any]):
@@ -96,7 +86,7 @@ class Runs(Sequence[Any]):
             self._agents[chosen] = self._kept()[block].agent(chosen - self._firsts[block])
         return self._agents[chosen]
 
-    def measure(self, measure: Measure) -> NDArray[Any]:
+    def measure(self, measure: Callable[[Cohort], NDArray[Any]]) -> NDArray[Any]:
         """A function of a cohort, for every seed at the end of training."""
         return np.concatenate([measure(cohort) for cohort in self._kept()])
 
@@ -107,26 +97,24 @@ class Runs(Sequence[Any]):
 
     def final(self, name: str = "return") -> NDArray[Any]:
         """One number for each seed: the end of a curve, "timesteps", or a measure with a name, such as "regret"."""
-        if one_of("The measure", name, self._finals | MEASURES) not in self._finals:
-            measure, first = MEASURES[name], self._kept()[0]
-            self._scales[name] = scale_of(measure, first.env, first.gamma)
+        if one_of("The measure", name, dict.fromkeys([*self._finals, *measure_names()])) not in self._finals:
+            (_, measure), first = one_measure(name), self._kept()[0]
+            self._scales[name] = measure.scale_in(first.env, first.gamma)
             self._finals[name] = self.measure(measure)
-            if isinstance(measure, Score):
-                report_cut_off(self._finals[name])
+            measure.warn_of(self._finals[name])
         return self._finals[name]
 
     def scale(self, name: str) -> Scale:
         """How a measure that has been taken is summed up over the seeds."""
         return self._scales.get(name, Scale())
 
+    def _sample(self, name: str, values: NDArray[Any]) -> Sample:
+        labels, scale = {"algo": self.name}, self.scale(name)
+        return Sample(labels=labels, name=name, seeds=self.seeds, values=values, scale=scale, statistic=scale.statistic)
+
     def estimates(self, name: str, confidence: float = 0.95) -> dict[str, Estimate]:
-        """Each statistic of a final measure. A regret leads with its median and the share of seeds near the optimum."""
-        values, scale = self.final(name), self.scale(name)
-        found = {statistic: scale.estimate(values, statistic, confidence) for statistic in STATISTICS}
-        if scale.tolerance is None:
-            return found
-        near = scale.near_optimum(values, confidence)
-        return {"median": found["median"], NEAR_OPTIMUM: near, "iqm": found["iqm"], "mean": found["mean"]}
+        """Each statistic of a final measure."""
+        return self._sample(name, self.final(name)).estimates(confidence)
 
     @property
     def curve_names(self) -> list[str]:
@@ -139,7 +127,8 @@ class Runs(Sequence[Any]):
         """
         values = self._curves[one_of("The curve", name, self._curves)]
         x = np.append(0, self._points) if values.shape[1] > len(self._points) else self._points
-        return Curves(name, "steps" if self.budget.episodes is None else "episodes", x, values, self.scale(name))
+        unit = "steps" if self.budget.episodes is None else "episodes"
+        return Curves(**vars(self._sample(name, values)), unit=unit, x=x)
 
     def pooled_curves(self, name: str = "return") -> Curves:
         """`curves`, with intervals joined until an episode of every seed has ended in each. They stop where none does.
@@ -171,31 +160,28 @@ class Runs(Sequence[Any]):
             steps = np.nancumsum(episodes * self._curves["length"], axis=1).mean(axis=0)
         return steps if points is None else np.append(0, steps)[np.searchsorted(np.append(0, self._points), points)]
 
+    def as_table(self) -> ResultsTable:
+        """The curves, and every final measure taken so far."""
+        return ResultsTable([*map(self.curves, self._curves), *itertools.starmap(self._sample, self._finals.items())])
+
     def summary(self, *measures: str, confidence: float = 0.95) -> pd.DataFrame:
         """The `estimates` of some final measures, or of all taken so far. `withheld` says why an interval is NaN."""
-        import pandas as pd
-
-        names = measures or [name for name, values in self._finals.items() if values.ndim == 1]
-        rows = {(name, key): each for name in names for key, each in self.estimates(name, confidence).items()}
-        index = pd.MultiIndex.from_tuples(rows, names=["measure", "statistic"])
-        return pd.DataFrame([(*each, each.withheld) for each in rows.values()], index, [*Estimate._fields, "withheld"])
+        names = dict.fromkeys(measures or [each.name for each in self.as_table().finals])
+        rows = [((name, key), each) for name in names for key, each in self.estimates(name, confidence).items()]
+        return estimates_frame(["measure", "statistic"], rows).set_index(["measure", "statistic"])
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each seed, with every final measure taken so far."""
-        import pandas as pd
-
-        numbers = {name: values for name, values in self._finals.items() if values.ndim == 1}
-        return pd.DataFrame({"algo": self.name, "seed": self.seeds, **numbers})
+        return self.as_table().seeds_frame()
 
     def curves_frame(self) -> pd.DataFrame:
         """One row for each seed, measure and point."""
-        import pandas as pd
+        return self.as_table().curves_frame()
 
-        frames = []
-        for curves in map(self.curves, self._curves):
-            if curves.values.ndim == 2:
-                columns = {"seed": np.repeat(self.seeds, len(curves.x)), curves.unit: np.tile(curves.x, len(self))}
-                frames.append(
-                    pd.DataFrame({"algo": self.name, **columns, "measure": curves.name, "value": curves.values.ravel()})
-                )
-        return pd.concat(frames, ignore_index=True)
+    def write_tensorboard(self, folder: str | os.PathLike[str]) -> None:
+        """Make `folder` one run of all the seeds: each curve's mean, or a regret's median, with its interval."""
+        scalars: list[tuple[int, dict[str, float]]] = []
+        for curves in (self.pooled_curves(each.name) for each in self.as_table().curves):
+            steps = self.mean_steps(curves.x).round().astype(int)
+            scalars += with_interval(TAGS.get(curves.name, f"eval/{curves.name}"), steps, curves.estimate())
+        write_run(folder, scalars, {"algo": self.name, "seeds": len(self), **self.settings})

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tdmc_agents.logs.logger import Logger, run_folder, write_hyperparameters
+from tdmc_agents.logs.logger import run_folder
 from tdmc_agents.measures import Scale
 from tdmc_agents.measures.statistics import Estimate
 from tdmc_agents.results.criterion import Criterion
+from tdmc_agents.results.table import ResultsTable, Sample, with_interval, write_run
+from tdmc_agents.results.table import by_scale as by_scale
+from tdmc_agents.run import Run
 from tdmc_agents.storage.parsing import label
-from tdmc_agents.sweeps.search import Point
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -44,7 +46,7 @@ class Sweep:
     """The statistic and its interval, as arrays with an entry for each point."""
     ranking: list[int]
     """The points that did not fail, from best to worst."""
-    best: Point
+    best: Run
     scales: dict[int, Scale]
     """The measure's scale at each point that did not fail."""
     fresh_seeds: list[int] = field(default_factory=list)
@@ -95,40 +97,27 @@ class Sweep:
         errors = [self.failures.get(index, "") for index in order]
         return frame.assign(**{name: column[order] for name, column in columns.items()}, error=errors)
 
+    def as_table(self) -> ResultsTable:
+        """The seeds of each point, and then the winner's fresh ones."""
+
+        def sample(index: int, fresh: bool, seeds: list[int], values: NDArray[np.float64]) -> Sample:
+            labels, scale = {"point": index, "fresh": fresh}, self.scales.get(index, Scale())
+            return Sample(labels=labels, name=self.criterion.measure, seeds=seeds, values=values, scale=scale)
+
+        samples = [sample(index, False, self.seeds, values) for index, values in enumerate(self.values.T)]
+        if self.fresh_seeds:
+            samples.append(sample(self.ranking[0], True, self.fresh_seeds, self.fresh_values))
+        return ResultsTable(samples)
+
     def seeds_frame(self) -> pd.DataFrame:
         """One row for each point and seed, the winner's fresh seeds included."""
-        import pandas as pd
+        return self.as_table().seeds_frame()[["point", "seed", "fresh", self.criterion.measure]]
 
-        n_points, n_fresh = len(self.points), len(self.fresh_seeds)
-        columns = {
-            "point": [*np.repeat(range(n_points), len(self.seeds)), *self.ranking[:1] * n_fresh],
-            "seed": self.seeds * n_points + self.fresh_seeds,
-            "fresh": [False] * self.values.size + [True] * n_fresh,
-            self.criterion.measure: np.append(self.values.T, self.fresh_values),
-        }
-        return pd.DataFrame(columns)
-
-    def write_hparams(self, folder: str | os.PathLike[str]) -> Path:
+    def write_tensorboard(self, folder: str | os.PathLike[str]) -> Path:
         """Write the best 500 points as rows of TensorBoard's HParams, in a new folder in `folder`, and return it."""
         root, tag = run_folder(os.fspath(folder), "sweep"), f"sweep/{self.criterion.measure}_{self.criterion.statistic}"
         for index in self.ranking[:MOST_HPARAMS_ROWS]:
-            logger = Logger(root / f"point_{index}")
-            write_hyperparameters(logger, self._cells(index))
-            for suffix, column in zip(("", "_low", "_high"), self.estimates, strict=True):
-                if np.isfinite(column[index]):
-                    logger.record(tag + suffix, column[index])
-            logger.dump()
-            logger.close()
+            write_run(root / f"point_{index}", with_interval(tag, [0], self.estimates.at([index])), self._cells(index))
         return root
 
-
-def by_scale(values: NDArray[np.float64], scales: Mapping[int, Scale], sum_up: Callable[..., Estimate]) -> Estimate:
-    """An estimate for each point, made at once for all that share a scale. Points that have none have failed."""
-    groups: dict[Scale, list[int]] = {}
-    for index, scale in scales.items():
-        groups.setdefault(scale, []).append(index)
-    numbers, reasons = np.full((3, values.shape[1]), np.nan), np.full(values.shape[1], "failed", object)
-    for scale, indices in groups.items():
-        found = sum_up(values[:, indices], scale)
-        numbers[:, indices], reasons[indices] = found, found.withheld
-    return Estimate.of(numbers[0], numbers[1], numbers[2], reasons)
+    write_hparams = write_tensorboard

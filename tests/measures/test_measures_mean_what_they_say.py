@@ -83,7 +83,7 @@ def test_a_sweep_refuses_to_rank_by_what_it_does_not_know_and_its_advice_works(m
 
 def test_ties_are_broken_by_how_few_seeds_loop():
     scores = np.array([[-np.inf, -np.inf, -np.inf], [-np.inf, -17, -15], [-13, -13, -13]])
-    assert Criterion("score", "share", -13).ranking(np.full(3, 1 / 3), scores).tolist() == [2, 1, 0]
+    assert Criterion.of("score", "share", -13).ranking(np.full(3, 1 / 3), scores).tolist() == [2, 1, 0]
 
 
 def test_a_few_seeds_that_loop_leave_a_comparison_usable():
