@@ -84,13 +84,15 @@ class PeriodicEvaluation(Callback):
         save_path: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__(every, every_episodes=every_episodes)
-        self.env, self.seed, self.save_path = None if env is None else make_env(env, **env_args or {}), seed, save_path
+        self.env, self.seed = None if env is None else make_env(env, **env_args or {}), seed
+        self.save_path = None if save_path is None else with_suffix(save_path)
         self.n_episodes = checked_episodes(n_episodes)
         self.timesteps: list[int] = []
         self.mean_returns: list[float] = []
         self.best_mean_return = -math.inf
         self.best_agent: Any = None
         self.saved_path: Path | None = None
+        self._watched: Any = None
         self._stamp: tuple[int, int] | None = None
 
     def _needs_copy(self) -> bool:
@@ -105,8 +107,8 @@ class PeriodicEvaluation(Callback):
         return evaluate(model, env, self.n_episodes, self.seed, copy_env=self._needs_copy(), warn=False)
 
     def on_start(self) -> None:
-        if self.model.num_timesteps == 0:  # the file of this callback's last run is now another run's
-            self.saved_path = None
+        if self._watched is not self.model:  # the best of another agent, and its file, are another run's
+            self._watched, self.best_mean_return, self.best_agent, self.saved_path = self.model, -math.inf, None, None
         if self._needs_copy() and may_draw_globally(own := training_env(self.model)):
             copy_to_evaluate(own)  # if that cannot be done, fail before learning
 
@@ -124,7 +126,7 @@ class PeriodicEvaluation(Callback):
             self.best_agent = self.model._snapshot() if is_ours else copy.deepcopy(self.model.policy)
             self.best_mean_return = result.mean
             if self.save_path is not None:
-                self._save(with_suffix(self.save_path))
+                self._save(self.save_path)
         return None
 
     def _score_of(self, path: Path) -> float:
@@ -147,8 +149,8 @@ class PeriodicEvaluation(Callback):
         self._stamp = _stamp(self.saved_path)
 
     def on_end(self) -> None:
-        if self.save_path is not None and self.saved_path not in (None, wanted := with_suffix(self.save_path)):
-            _warn_of_other_name(wanted, self.saved_path)
+        if self.save_path is not None and self.saved_path not in (None, self.save_path):
+            _warn_of_other_name(self.save_path, self.saved_path)
 
 
 class StopAtReward(PeriodicEvaluation):

@@ -18,8 +18,11 @@ class Combined(ControlAgent):
     def _sources(self) -> list[NDArray[np.float64]]:
         raise NotImplementedError
 
-    def _combination(self) -> NDArray[np.float64]:
+    def _combination(self, states: Any) -> NDArray[np.float64]:
         raise NotImplementedError
+
+    def _disagrees(self, states: list[int]) -> bool:
+        return bool((self.q_table[states] != self._combination(states)).any())
 
     def _note_tables(self) -> None:
         self._checksums = zlib.crc32(self.q_table.data), [zlib.crc32(table.data) for table in self._sources()]
@@ -32,7 +35,7 @@ class Combined(ControlAgent):
         edited = before[0] != self._checksums[0], before[1] != self._checksums[1]
         if assigned is not None:
             edited = assigned is self.q_table, any(np.shares_memory(assigned, table) for table in self._sources())
-        differing = ~np.isclose(self.q_table, combination := self._combination(), rtol=1e-12, atol=0, equal_nan=True)
+        differing = ~np.isclose(self.q_table, combination := self._combination(...), rtol=1e-12, atol=0, equal_nan=True)
         if edited == (True, False):
             for table in self._sources():
                 table[differing] = self.q_table[differing]

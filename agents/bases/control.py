@@ -81,10 +81,12 @@ class ControlAgent(Agent):
             settings = {**settings, "exploration": None}
         super()._build(settings, position)
         if self._initial_masks is not None and self.mask_actions:
-            self.action_masks, self._masked = self._initial_masks, not self._initial_masks.all()
+            self.action_masks[:], self._masked = self._initial_masks, not self._initial_masks.all()
 
     def _initial_table(self, values: Any) -> NDArray[np.float64]:
         """As in a `Solution`, -inf marks an action that is not offered. It starts as its state's worst."""
+        if self._q_table_from:
+            raise ValueError(self._would_not_last())
         table = np.array(values, np.float64)
         if table.shape == (self.n_states, self.n_actions) and (closed := np.isneginf(table)).any():
             self._initial_masks = ~closed | closed.all(axis=1, keepdims=True)
@@ -92,12 +94,17 @@ class ControlAgent(Agent):
             table = np.where(closed, np.where(closed.all(axis=1, keepdims=True), 0.0, least), table)
         return self._checked_initial(table, (self.n_states, self.n_actions))
 
+    def _would_not_last(self) -> str:
+        return (
+            f"{type(self).__name__} works its q_table out from {self._q_table_from}, so one that is given would "
+            "not last. To start from a table, use an agent such as QLearning."
+        )
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "q_table" and self._q_table_from:
-            raise AttributeError(
-                f"{type(self).__name__} works its q_table out from {self._q_table_from}, so an assigned one would "
-                "not last. To start from a table, use an agent such as QLearning."
-            )
+            raise AttributeError(self._would_not_last())
+        if name == "action_masks":
+            raise AttributeError("An agent reads its masks from the environment. Give that a method action_masks().")
         super().__setattr__(name, value)
 
     @property

@@ -102,14 +102,11 @@ class Logged(InEnvironment):
     def _n_updates(self) -> int:
         return self.num_timesteps
 
-    @property
-    def start_time(self) -> int:
-        """When the last `learn` began, as `time.time_ns` gave it."""
-        return self._statistics.start_time
-
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
+            if name == "start_time":  # not a property, so that a rule can have a field of this name
+                return self._statistics.start_time
             if name in NETWORK_ATTRIBUTES:
                 raise AttributeError(f"A tabular agent has no {name}, unlike SB3's models. {NETWORK_ATTRIBUTES[name]}")
             return object.__getattribute__(self, name)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_tdmc.any_env.layers import mask_method
+from gym_tdmc.any_env.vectors import local_copies
 from gym_tdmc.compiler.fields import Table
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.bases.agent import Agent, Tables
@@ -54,6 +56,22 @@ class PredictionAgent(Agent):
 
     def _initial_table(self, values: Any) -> NDArray[np.float64]:
         return self._checked_initial(np.array(values, np.float64), (self.n_states,))
+
+    @property
+    def _honours_masks(self) -> bool:
+        """Only where other moves are illegal. Taxi's `info["action_mask"]` merely marks those that do nothing."""
+        return self.env is not None and any(map(mask_method, local_copies(self.env)))
+
+    def _note_mask(self, state: int, mask: NDArray[np.bool_]) -> None:
+        """A policy that picks any action at random picks among the legal ones."""
+        policy = self.policy_table[state]
+        if mask.any() and policy[~mask].any():
+            if np.ptp(policy):
+                raise ValueError(
+                    f"In state {state} the policy is {policy.tolist()}, and action_masks() allows only "
+                    f"{np.flatnonzero(mask).tolist()}. Give a policy that keeps to the legal actions."
+                )
+            policy[:] = mask / mask.sum()
 
     @contextlib.contextmanager
     def _offering(self, state: int, mask: NDArray[np.bool_]) -> Iterator[None]:

@@ -59,8 +59,10 @@ NETWORK_SETTINGS = (
 )
 OTHER_NAMES = {
     **dict.fromkeys(NETWORK_SETTINGS, "It is for neural networks: leave it out."),
-    **dict.fromkeys(("alpha", "lr"), "Use learning_rate."),
-    **dict.fromkeys(("epsilon", "eps", "exploration_rate"), "Use exploration=EpsilonGreedy(epsilon)."),
+    **dict.fromkeys(("alpha", "lr", "lr_schedule"), "Use learning_rate."),
+    **dict.fromkeys(
+        ("epsilon", "eps", "exploration_rate", "exploration_schedule"), "Use exploration=EpsilonGreedy(epsilon)."
+    ),
     **dict.fromkeys(("beta", "temperature"), "Use exploration=Softmax(beta), where beta is 1 / temperature."),
     **dict.fromkeys(("discount", "discount_factor"), "Use gamma."),
     **dict.fromkeys(("Q", "q", "q_values", "qtable"), "The table is q_table, and initial_q gives its first values."),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from gym_tdmc.compiler.fields import Field
-from gym_tdmc.compiler.identity import names_in
+from gym_tdmc.compiler.identity import is_ours, names_in
 from tdmc_agents.core.settings import Keyword
 
 F = TypeVar("F")
@@ -65,8 +65,14 @@ def _mentions(member: Any) -> set[str]:
 
 
 def named_by_users(cls: type) -> set[str]:
-    """Every name that the user's own methods of a class mention."""
-    return {name for _, member in _members(cls, library=False) for name in _mentions(member)}
+    """Every name that the user's own methods of a class mention, or the plain functions that they call."""
+    waiting, seen, names = [member for _, member in _members(cls, library=False)], set(), set()
+    while waiting:
+        if (function := _function_of(waiting.pop())) and function not in seen and not is_ours(function):
+            seen.add(function)
+            names |= _mentions(function)
+            waiting += [function.__globals__[name] for name in _mentions(function) & function.__globals__.keys()]
+    return names
 
 
 def _reached(roots: set[str], members: list[tuple[str, Any]]) -> set[str]:

@@ -151,6 +151,10 @@ class Rule(Struct):
     def _reconcile(self, assigned: NDArray[Any] | None = None) -> None:
         """Carry edits since then, or the table that has just been `assigned`, over to those that go with them."""
 
+    def _disagrees(self, states: list[int]) -> bool:
+        """Whether there is such an edit in these states, which is quicker to tell than for all."""
+        return False
+
     def _knowledge(self, env: Any) -> dict[str, Any]:
         """Fields to set before learning, from what can be read off the environment without stepping it."""
         return {}

@@ -11,7 +11,7 @@ import numpy as np
 
 from gym_tdmc.compiler.fields import Field, Table
 from gym_tdmc.compiler.struct import Struct
-from tdmc_agents.core.algorithms import ALGORITHMS, advice_for, resembles_a_setting
+from tdmc_agents.core.algorithms import ALGORITHMS, OTHER_NAMES, advice_for, resembles_a_setting
 from tdmc_agents.core.reserved import check_names, named_by_users
 from tdmc_agents.core.rule import Rule
 from tdmc_agents.core.schedules import Linear, Sampled, VisitCount
@@ -86,6 +86,9 @@ class WithSettings(Rule):
 
     def _declare(self, given: dict[str, Any], **sizes: int) -> None:
         """Set every keyword, and make the tables: after the numbers that they need, and before the options."""
+        for key in self._keywords.keys() & OTHER_NAMES.keys():
+            if key not in named_by_users(cls := type(self)):
+                raise TypeError(f"{cls.__name__} declares {key}, which none of its methods reads. {OTHER_NAMES[key]}")
         values = {key: given.get(key, keyword.default) for key, keyword in self._keywords.items()}
         options = [key for key, keyword in self._keywords.items() if isinstance(keyword, Option)]
         for key, size in sizes.items():

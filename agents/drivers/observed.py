@@ -16,8 +16,8 @@ class ObservedDriver(SteppedDriver):
         state, taken = self.state(obs), position.actions.index(action)
         committed = -1 if next_action is None else position.actions.index(next_action)
         if after.mask is not None and not terminated and rule._honours_masks:
-            self.note_mask(after.obs, after.mask)
-        if not position.observing:
+            self.note_mask(self.state(after.obs), after.mask)
+        if not position.observing or rule._disagrees([state, self.state(after.obs)]):
             rule._reconcile()
         position.observe(rule, state)
         rule._make_room(1)

@@ -11,16 +11,17 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import NDArray
 
 from gym_tdmc.any_env import interface
-from gym_tdmc.any_env.attributes import episode_state, summary
+from gym_tdmc.any_env.attributes import summary
 from gym_tdmc.any_env.copying import faithful
-from gym_tdmc.any_env.layers import Env, class_name, layers, mask_method
+from gym_tdmc.any_env.layers import Env, mask_method
 from gym_tdmc.any_env.randomness import GlobalStreams, may_draw_globally
 from gym_tdmc.any_env.vectors import Arrival, Copies, is_vector, local_copies, only_copy, single_spaces, vector_layers
 from gym_tdmc.compiler.struct import restore, state_of
 from gym_tdmc.dynamics.base import NotCompilableError
-from gym_tdmc.dynamics.world import DYNAMICS, World
+from gym_tdmc.dynamics.world import World, footprint
 from gym_tdmc.recipes import recipe_of
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.core.rule import Rule
@@ -96,12 +97,7 @@ def _footprint(env: Any, thorough: bool) -> Any:
         # SB3 makes a new `reset_infos` on each step and reset. Keeping this one keeps its id from being used again.
         infos, latest = getattr(holder, "reset_infos", None), getattr(holder, "observations", None)
         return id(infos), [infos], summary(latest), [repr(each.bit_generator.state) for each in generators]
-    stack = layers(env)
-    clocks = [layer._elapsed_steps for layer in stack if isinstance(layer, gym.wrappers.TimeLimit)]
-    if dynamics := DYNAMICS.get(class_name(stack[-1])):
-        return dynamics.place_of(stack[-1]), clocks
-    generator = stack[-1]._np_random
-    return generator and repr(generator.bit_generator.state), clocks, episode_state(stack[-1])
+    return footprint(env)
 
 
 class Position:
@@ -122,6 +118,8 @@ class Position:
         self.stored_recipe: dict[str, Any] | None = None
         self.copies: list[dict[str, Any]] = []
         """For each copy of a vector environment, the agent's fields that belong to that copy's episode."""
+        self.masks: list[NDArray[np.bool_] | None] = []
+        """What each copy offers now. Copies with one observation can differ in that, and the agent keeps just one."""
         self._left_as: tuple[bool, Any] | None = None
         self._streams: GlobalStreams | None = None
         self._explained = ""
@@ -228,11 +226,16 @@ class Position:
                 self._reset(rule, seed)
         return True
 
-    def _arrive(self, rule: Rule, arrival: Arrival) -> None:
-        state = self.observations.index(arrival.obs)
-        if rule._honours_masks and (mask := arrival.offered(self.actions)) is not None:
+    def _arrive(self, rule: Rule, arrival: Arrival) -> NDArray[np.bool_] | None:
+        """Start an episode, and return the mask of its first state."""
+        state, mask = (
+            self.observations.index(arrival.obs),
+            arrival.offered(self.actions) if rule._honours_masks else None,
+        )
+        if mask is not None:
             rule._note_mask(state, mask)
         rule.episode.start(state)
+        return mask
 
     def _reset(self, rule: Rule, seed: int | None) -> None:
         options = {}
@@ -247,9 +250,10 @@ class Position:
 
     def _reset_copies(self, rule: Rule, seed: int | None) -> None:
         """Start an episode in every copy, each with its own traces, buffers and pending action."""
-        self.copies, episodic = [], [name for name, field in rule._fields.items() if field.episodic]
+        self.copies, self.masks = [], []
+        episodic = [name for name, field in rule._fields.items() if field.episodic]
         for arrival in Copies(self.env, rule._honours_masks).reset(seed):
-            self._arrive(rule, arrival)
+            self.masks.append(self._arrive(rule, arrival))
             self.copies.append({name: copy.deepcopy(getattr(rule, name)) for name in episodic})
 
     def _restore(self, rule: Rule, world: World | None) -> None:

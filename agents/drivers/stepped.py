@@ -100,8 +100,8 @@ class SteppedDriver:
             pass
         return self.position.observations.index(obs)
 
-    def note_mask(self, obs: Any, mask: Any) -> None:
-        state, signature = self.state(obs), mask.tobytes() if type(mask) is np.ndarray else None
+    def note_mask(self, state: int, mask: Any) -> None:
+        signature = mask.tobytes() if type(mask) is np.ndarray else None
         if signature is None or self.masks_seen.get(state) != signature:
             self.rule._note_mask(state, self.position.actions.mask(mask, 'info["action_mask"]'))
             self.masks_seen[state] = signature or b""
@@ -109,7 +109,7 @@ class SteppedDriver:
     def note_masks(self, obs: Any, info: dict[str, Any], method: Callable[[], Any] | None) -> None:
         mask = info["action_mask"] if method is None else Arrival(obs, info, method()).offered(self.position.actions)
         if self.honours_masks and mask is not None:
-            self.note_mask(obs, mask)
+            self.note_mask(self.state(obs), mask)
 
     def tell(self, event: int, obs: Any, reward: Any = 0.0, terminated: Any = False, truncated: Any = False) -> int:
         """`relay`, with every check that gives a clear error."""

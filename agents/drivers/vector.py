@@ -34,9 +34,11 @@ class VectorDriver(SteppedDriver):
                 rule._fields[name].bind(rule, value)
         self.current = copy
 
-    def note(self, arrival: Arrival) -> None:
-        if self.honours_masks and (mask := arrival.offered(self.position.actions)) is not None:
-            self.note_mask(arrival.obs, mask)
+    def note(self, copy: int, arrival: Arrival) -> None:
+        if self.honours_masks:
+            mask = self.position.masks[copy] = arrival.offered(self.position.actions)
+            if mask is not None:
+                self.note_mask(self.state(arrival.obs), mask)
 
     def take_steps(self, steps: int, episodes: int) -> None:
         """All copies step together, so as in SB3 a budget can be overshot by less than the number of copies."""
@@ -53,7 +55,10 @@ class VectorDriver(SteppedDriver):
         for i in range(n):
             self.attend(i)
             waiting[i] = rule.episode.state < 0
-            actions[i] = 0 if waiting[i] else self.relay(RESUMED, 0, 0.0, False, False)
+            if not waiting[i]:
+                if (mask := self.position.masks[i]) is not None:
+                    self.note_mask(rule.episode.state, mask)
+                actions[i] = self.relay(RESUMED, 0, 0.0, False, False)
         learner.allow(0, 0)
         taken = self.position.actions.element(actions)
         outcomes = self.copies.step(taken, waiting)
@@ -61,12 +66,12 @@ class VectorDriver(SteppedDriver):
             self.attend(i)
             if arrival is not None:
                 if not terminated:
-                    self.note(arrival)
+                    self.note(i, arrival)
                 self.tell(STEPPED, arrival.obs, reward, terminated, truncated)
                 if terminated or truncated:
                     ended[i] = rule.episode.total, rule.episode.length
             if first is not None:
-                self.note(first)
+                self.note(i, first)
                 self.tell(RESET, first.obs)
         self.attend(0)
         self.last = taken, outcomes, ended

@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -129,19 +129,19 @@ def follow(
 
 
 class Actor:
-    """A model's policy, as a function from an observation to an action that `env.step` accepts."""
+    """A model's policy, which gives actions that `env.step` accepts."""
 
     def __init__(self, model: Any, deterministic: bool, seed: int | None) -> None:
         self.model, self.deterministic = model, deterministic
         self.is_ours = isinstance(model, Agent) and type(model).predict is Agent.predict
-        takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+        parameters = inspect.signature(model.predict).parameters
+        takes_masks, self.is_recurrent = "action_masks" in parameters, {"state", "episode_start"} <= parameters.keys()
+        self.memories: dict[int, Any] = {}
+        """The state of a recurrent policy, for each copy whose episode has begun."""
         self.masks = model._honours_masks and takes_masks if isinstance(model, Agent) else takes_masks
         self.rng = None if deterministic else np.random.default_rng(child_seed(seed, PREDICTION))
 
-    def __call__(self, obs: Any) -> Any:
-        return self.at(Arrival(obs, {}))
-
-    def at(self, arrival: Arrival) -> Any:
+    def at(self, arrival: Arrival, copy: int = 0) -> Any:
         model, mask = self.model, arrival.mask
         if self.masks and isinstance(model, Agent):
             mask = arrival.offered(model._actions)
@@ -150,21 +150,23 @@ class Actor:
             return model._actions.element(model._action(model._states(arrival.obs), self.rng, mask))
         if self.is_ours and self.rng is not None:
             return model._actions.element(model._reader.sample(model._states(arrival.obs), self.rng))
-        masks = {} if mask is None else {"action_masks": mask}
-        action = model.predict(arrival.obs, deterministic=self.deterministic, **masks)[0]
+        given = {} if mask is None else {"action_masks": mask}
+        if self.is_recurrent:
+            given |= {"state": self.memories.get(copy), "episode_start": np.array([copy not in self.memories])}
+        action, self.memories[copy] = model.predict(arrival.obs, deterministic=self.deterministic, **given)
         return action.item() if isinstance(action, np.ndarray) and action.ndim == 0 else action
 
 
-def _play_one(env: Env, act: Any, n_episodes: int, seed: int | None, cap: int, watch: Any) -> Evaluation:
-    result, masks = Evaluation(), mask_method(env) if getattr(act, "masks", False) else None
-    at = getattr(act, "at", lambda arrival: act(arrival.obs))
+def _play_one(env: Env, act: Actor, n_episodes: int, seed: int | None, cap: int, watch: Any) -> Evaluation:
+    result, masks = Evaluation(), mask_method(env) if act.masks else None
     for episode in range(n_episodes):
         obs, info = interface.reset(env, seed=None if episode else seed)
+        act.memories.clear()
         total, length, terminated, truncated = 0.0, 0, False, False
         while not (terminated or truncated or length == cap):
             if watch:
                 watch()
-            obs, reward, terminated, truncated, info = env.step(at(Arrival(obs, info or {}, masks and masks())))
+            obs, reward, terminated, truncated, info = env.step(act.at(Arrival(obs, info or {}, masks and masks())))
             total, length = total + float(reward), length + 1
         if watch:
             watch()
@@ -177,11 +179,12 @@ def _play_copies(env: Any, act: Actor, n_episodes: int, seed: int | None, cap: i
     result, copies = Evaluation(), Copies(env, act.masks)
     while len(result) < n_episodes:
         arrivals, waiting = copies.reset(None if len(result) else seed), [False] * copies.n
+        act.memories.clear()
         wanted = min(copies.n, n_episodes - len(result))
         totals, lengths, terminated = np.zeros(wanted), np.zeros(wanted, int), np.zeros(wanted, bool)
         going, actions = set(range(wanted)), [None] * copies.n
         while going:
-            actions = [actions[i] if waiting[i] else act.at(arrival) for i, arrival in enumerate(arrivals)]
+            actions = [actions[i] if waiting[i] else act.at(arrival, i) for i, arrival in enumerate(arrivals)]
             for i, outcome in enumerate(copies.step(np.array(actions), waiting)):
                 done = outcome.terminated or outcome.truncated
                 arrivals[i], waiting[i] = outcome.first or outcome.arrival or arrivals[i], done and not outcome.first
@@ -210,16 +213,14 @@ def _testing(env: Any) -> Iterator[None]:
             layer.training, layer.norm_reward = training, norm_reward
 
 
-def play(
-    env: Any, act: Callable[[Any], Any], n_episodes: int, seed: int | None, cap: int, watch: Any = None
-) -> Evaluation:
+def play(env: Any, act: Actor, n_episodes: int, seed: int | None, cap: int, watch: Any = None) -> Evaluation:
     """Run a policy by stepping `env` itself. `watch()` is called in every state that is reached."""
     with contextlib.ExitStack() as stack:
-        if may_draw_globally(env) or (isinstance(act, Actor) and not act.is_ours):
+        if may_draw_globally(env) or not act.is_ours:
             stack.enter_context(GlobalStreams(child_seed(seed, GLOBAL_STREAMS)).entered(env))
         stack.enter_context(interface.explaining_old_steps())
         stack.enter_context(_testing(env))
-        if is_vector(env) and isinstance(act, Actor):
+        if is_vector(env):
             result = _play_copies(env, act, n_episodes, seed, cap)
         else:
             result = _play_one(env, act, n_episodes, seed, cap, watch)

@@ -28,5 +28,5 @@ class DoubleQLearning(Combined, name="double-q-learning"):
     def _sources(self) -> list[Any]:
         return list(self.q_tables)
 
-    def _combination(self) -> Any:
-        return (self.q_tables[0] + self.q_tables[1]) / 2
+    def _combination(self, states: Any) -> Any:
+        return (self.q_tables[0, states] + self.q_tables[1, states]) / 2

@@ -68,5 +68,5 @@ class Hybrid(ModelBased, WithTraces, Combined, name="hybrid"):
     def _sources(self) -> list[Any]:
         return [self.model_based_q, self.model_free_q]
 
-    def _combination(self) -> Any:
-        return self.weight * self.model_based_q + (1 - self.weight) * self.model_free_q
+    def _combination(self, states: Any) -> Any:
+        return self.weight * self.model_based_q[states] + (1 - self.weight) * self.model_free_q[states]

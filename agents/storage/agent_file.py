@@ -31,6 +31,8 @@ BASES = ("Agent", "ControlAgent", "PredictionAgent")
 
 def with_suffix(path: str | os.PathLike[str]) -> Path:
     """Where `save` writes, when it is given this path."""
+    if os.fspath(path).endswith(("/", os.sep)):
+        raise ValueError(f"{path} is a folder. Give the file's name too, as in {Path(path, 'agent.zip')}.")
     return Path(path) if Path(path).suffix else Path(f"{os.fspath(path)}.zip")
 
 
@@ -85,10 +87,10 @@ def _check_ranges(members: Mapping[str, Any], n_states: int, n_actions: int) -> 
     """Refuse numbers that no run leaves. A member that is not there passes."""
     state, action, count = (0, n_states - 1), (0, n_actions - 1), (0, np.inf)
     ranges = {
-        **dict.fromkeys(("steps.states", "traces.states", "model.states", "model.next_states"), state),
+        **dict.fromkeys(("steps.states", "traces.states", "model.states", "model.next_states", "world.state"), state),
         **dict.fromkeys(("steps.actions", "traces.actions", "model.actions"), action),
         **dict.fromkeys(("num_timesteps", "num_episodes", "episode.length", "visit_counts"), count),
-        **dict.fromkeys(("progress_per_step", "progress_per_episode"), (0, 1)),
+        **dict.fromkeys(("clock.progress_per_step", "clock.progress_per_episode"), (0, 1)),
         **dict.fromkeys(("model.weights", "model.totals"), (0, 2.0**63)),
         **dict.fromkeys(("episode.action", "episode.next_action"), (-1, n_actions - 1)),
         "episode.state": (-1, n_states - 1),
@@ -173,7 +175,8 @@ class AgentFile:
     def state_for(self, rule: Rule) -> dict[str, Any]:
         """What `restore` needs: the members by their paths, over the fields of a new agent."""
         members, stored_names = self._section("agent/"), _stored_names(rule)
-        for section in (members, self._section("world/")):
+        world = self._section("world/") if (self.header["world"] or {}).get("class") in names.KNOWN_WORLDS else {}
+        for section in (members, {name if "." in name else f"world.{name}": value for name, value in world.items()}):
             _check_ranges(section, rule.n_states, rule.n_actions)
         ours: Any = next(base for base in type(rule).__mro__ if is_library(base))
         if unknown := members.keys() - stored_names.values():

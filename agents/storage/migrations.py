@@ -23,7 +23,10 @@ def _from_1(header: dict[str, Any], arrays: dict[str, Any]) -> Contents:
         f"{side}/rng.{old}": f"{side}/random.{new}" for side in ("agent", "world") for old, new in stream.items()
     }
     renamed |= {
-        "agent/n_visited": "agent/states_visited",
+        "agent/n_visited": "agent/clock.states_visited",
+        "agent/progress_per_step": "agent/clock.progress_per_step",
+        "agent/progress_per_episode": "agent/clock.progress_per_episode",
+        "agent/masked": "agent/masks.in_use",
         "agent/episode.total": "agent/episode.return",
         "world/elapsed": "world/elapsed_steps",
         "world/turn": "world/start_turn",

@@ -3,6 +3,7 @@
 The names are the format's, and never change within a version. When a field is renamed, change its path here. When
 what is stored changes, raise the version and add a step to `migrations.py`. A field that is not listed, such as a
 table of a user's rule, is stored under its own name, and keeps its first value if an older file lacks it.
+So that no such name can be one of ours, the name of each private field has a dot in it.
 """
 
 
@@ -23,10 +24,10 @@ RANDOM = {
 AGENT = {
     **RANDOM,
     **_same("num_timesteps", "num_episodes", "visit_counts"),
-    "progress_per_step": "_clock.progress_per_step",
-    "progress_per_episode": "_clock.progress_per_episode",
-    "states_visited": "_clock.n_visited",
-    "masked": "_masked",
+    "clock.progress_per_step": "_clock.progress_per_step",
+    "clock.progress_per_episode": "_clock.progress_per_episode",
+    "clock.states_visited": "_clock.n_visited",
+    "masks.in_use": "_masked",
     **_same("state", "action", "next_action", "length", part="episode."),
     "episode.return": "episode.total",
     **_same("q_table", "action_masks", "v_table", "policy_table", "q_tables", "plan"),

@@ -1,15 +1,13 @@
 """A policy's episodes as an animated GIF, of bounded length and size."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from gym_tdmc.any_env.layers import Env
-from tdmc_agents.measures.evaluation import play
+from tdmc_agents.measures.evaluation import Actor, play
 from tdmc_agents.storage.archives import replacing
 
 MOST_FRAMES, LONGEST_SIDE = 600, 480
@@ -21,7 +19,7 @@ def check_drawable(env: Env) -> None:
         raise ValueError(f"{env.unwrapped} cannot draw itself (it has no rgb_array mode), so leave out --gif")
 
 
-def record_gif(env: Env, act: Callable[[Any], Any], path: Path, n_episodes: int, seed: int, cap: int | None) -> str:
+def record_gif(env: Env, act: Actor, path: Path, n_episodes: int, seed: int, cap: int | None) -> str:
     """Write the episodes, each cut to its share of the frames, and return a line that says what was recorded."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # no window opens, so pygame need not look for a display
     frames: list[Image.Image] = []

@@ -98,6 +98,8 @@ def test_a_replacement_that_is_meant_is_marked():
         ("epsilon", 0, r"EpsilonGreedy\(epsilon\)"),
         ("exploration_rate", 0.0, r"EpsilonGreedy\(epsilon\)"),
         ("alpha", 0.9, "learning_rate"),
+        ("lr_schedule", lambda _: 0, "learning_rate"),
+        ("action_masks", np.ones((16, 4), bool), r"method action_masks\(\)"),
         ("gama", 0.5, "'gamma'"),
         ("lam", 0.5, "no setting"),
         ("Q", np.zeros((16, 4)), "q_table"),
@@ -163,6 +165,24 @@ def test_a_table_given_to_an_agent_with_two_is_kept(algo, edit, in_a_callback):
 def test_a_table_that_would_not_last_is_refused(algo):
     with pytest.raises(AttributeError, match="would not last"):
         algo(LAKE).q_table = np.ones((16, 4))
+    with pytest.raises(ValueError, match="would not last"):
+        algo(LAKE, initial_q=np.ones((16, 4)))
+
+
+def test_a_declared_setting_that_nothing_reads_is_refused():
+    with pytest.raises(TypeError, match=r"declares epsilon.*EpsilonGreedy"):
+        type("Greedy", (QLearning,), {"epsilon": 0.0})(LAKE)
+
+
+def test_an_edit_between_observed_steps_is_never_dropped():
+    agent = DoubleQLearning(LAKE, backend="python", learning_rate=0.5, gamma=1)
+    agent.observe(0, 0, 1.0, 4, False)
+    agent.q_table[:] = 3
+    with pytest.raises(ValueError, match=r"agent.q_table = agent.q_table"):
+        agent.observe(4, 0, 0.0, 8, False)
+    agent.q_table = agent.q_table
+    agent.observe(4, 0, 0.0, 8, False)
+    assert agent.q_table[4, 0] == 3
 
 
 def test_a_rules_own_overflow_does_not_run_a_step_twice():

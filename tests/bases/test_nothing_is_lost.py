@@ -99,3 +99,13 @@ def test_a_model_grows_for_observed_steps_and_up_to_the_limit(dense, monkeypatch
 def test_more_seeds_than_fit_in_memory_are_refused(seeds):
     with pytest.raises(ValueError, match="seeds at most"):
         train_many(QLearning, CLIFF, seeds, 10)
+
+
+def test_a_callback_that_is_used_again_keeps_each_agents_best(folder):
+    evaluation = PeriodicEvaluation(n_episodes=1, save_path="best")
+    QLearning(CLIFF, seed=0).learn(100_000, evaluation)
+    with pytest.warns(UserWarning, match="best_2.zip"):
+        QLearning(CLIFF, seed=1).learn(20, evaluation)
+    assert (score("best.zip"), Agent.load(evaluation.saved_path).seed) == (-13, 1)
+    with pytest.raises(ValueError, match="is a folder"):
+        PeriodicEvaluation(save_path="logs/")

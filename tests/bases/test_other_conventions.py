@@ -286,3 +286,37 @@ def test_actions_are_in_their_space_whatever_its_dtype(actions, folder):
 
     QLearning(Picky(), seed=0).learn(500).save("agent")
     assert actions.contains(Agent.load("agent").predict(0)[0])
+
+
+class Keys(Doors):
+    """Which door opens is not in the observation."""
+
+    def reset(self, *, seed=None, options=None):
+        return 0, super().reset(seed=seed)[1]
+
+    def step(self, action):
+        return 0, *super().step(action)[1:]
+
+
+def test_each_copy_keeps_to_its_own_mask():
+    assert QLearning(DummyVecEnv([Keys] * 4), seed=0).learn(400).visit_counts.sum() == 400
+
+
+def test_a_predicted_policy_keeps_to_the_masks():
+    assert TDPrediction(Doors(), seed=0, backend="python").learn(100).policy.tolist() == np.eye(3).tolist()
+    with pytest.raises(ValueError, match="keeps to the legal actions"):
+        TDPrediction(Doors(), policy=[0, 0, 0], seed=0, backend="python").learn(100)
+
+
+@pytest.mark.parametrize("make", [Stall, lambda: DummyVecEnv([Stall] * 2)])
+def test_a_recurrent_policy_keeps_its_state_for_one_episode(make):
+    class Counts:
+        def __init__(self):
+            self.longest = 0
+
+        def predict(self, observation, state=None, episode_start=None, deterministic=False):
+            assert episode_start.tolist() == [state is None]
+            self.longest = max(self.longest, steps := (state or 0) + 1)
+            return 0, steps
+
+    assert evaluate(model := Counts(), make(), 10).lengths.max() == model.longest > 1

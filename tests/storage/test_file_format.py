@@ -131,7 +131,7 @@ def test_the_indexes_that_are_rebuilt_are_those_that_were_kept(seed, steps):
         ("agent/queue.items", np.zeros_like, "twice"),
         ("agent/action_masks", np.zeros_like, "no action"),
         ("agent/num_timesteps", lambda steps: steps + 0.5, "type int"),
-        ("agent/masked", lambda _: "no", "type bool"),
+        ("agent/masks.in_use", lambda _: "no", "type bool"),
         ("agent/random.increment_low", lambda _: 0, "even"),
         ("world/random.increment_low", lambda _: 0, "even"),
         ("episodes/lengths", lambda lengths: lengths / 2, "int64"),
@@ -146,3 +146,10 @@ def test_an_edited_file_is_refused(member, change, message):
 def test_another_byte_order_is_no_edit():
     agent = QLearning(MDP, seed=0, backend="python").learn(50)
     assert_same_agents(Agent.load(edited(saved(agent), **{"agent/q_table": lambda q: q.astype(">f8")})), agent)
+
+
+def test_a_users_fields_cannot_collide_with_the_formats_names():
+    plain = {name for name, path in names.AGENT.items() if "." not in name and name != path}
+    fields = {name: Variable(7) for name in ("states_visited", "masked", "start_time", *plain)}
+    mine = type("Mine", (QLearning,), fields)
+    assert_same_agents(mine.load(saved(agent := mine(MDP, backend="python").learn(20))), agent)

@@ -168,9 +168,8 @@ def test_a_file_imports_nothing_that_it_names():
 def test_a_state_outside_the_table_is_an_error_and_not_a_crash():
     with pytest.raises(ValueError, match="must be from -1 to 9"):
         QLearning.load(rewritten(lambda header: header["numbers"].update({"agent/episode.state": 10**9})))
-    agent = QLearning.load(rewritten(lambda header: header["numbers"].update({"world/state": 10**9})), MDP)
-    with pytest.raises(ValueError, match="no state 1000000000"):
-        agent.learn(10, reset_num_timesteps=False)
+    with pytest.raises(ValueError, match=r"world\.state holds 99"):
+        QLearning.load(rewritten(lambda header: header["numbers"].update({"world/state": 99})))
 
 
 def test_a_failed_save_leaves_the_old_file(folder, monkeypatch):
