@@ -18,6 +18,7 @@ from tdmc_agents.lab.results import Results
 from tdmc_agents.measures.statistics import Estimate
 from tdmc_agents.planning import policy_values
 from tdmc_agents.plots import draw_band, draw_grid, draw_mdp
+from tdmc_agents.plots.curves import draw_estimate
 from tdmc_agents.plots.style import COLOURS, Plot, styled
 
 if TYPE_CHECKING:
@@ -69,29 +70,36 @@ def _bars(
         ax.set(xlim=(0, 1.12), ylim=(len(names) - 0.5, -0.5), xticks=np.linspace(0, 1, 5))
 
 
+def _group_bars(
+    ax: Axes, results: Results, phase: str, measure: str, groups: Mapping[str, tuple[str, str]], named: bool = True
+) -> None:
+    """For each agent a bar for each group. `groups` gives each one's label and colour."""
+    series = {
+        label: (colour, [results.estimate(agent, phase, measure, group) for agent in results.agents])
+        for group, (label, colour) in groups.items()
+    }
+    _bars(ax, [_named(agent) if named else "" for agent in results.agents], series)
+
+
 @styled
 def plot_passes(results: Results, tests: Mapping[str, str], title: str, label: str, mazes: Any = None) -> Figure:
-    agents, height = results.agents, 1.5 + 0.6 * len(results.agents)
+    height = 1.5 + 0.6 * len(results.agents)
     figure = Plot(figsize=(3.6 + 3.1 * len(tests), height + 2.2 * bool(mazes)))
-    grid = figure.subplots(
+    axes = figure.subplots(
         1 + bool(mazes), len(tests), squeeze=False, height_ratios=[2.2, height - 1] if mazes else None
     )
     for column, (name, phase) in enumerate(tests.items()):
-        ax = grid[-1, column]
-        groups = {"met the change": (BLUE, DEVALUED), "control": (GREY, CONTROL)}
-        series = {
-            key: (colour, [results.estimate(a, phase, "pass", group) for a in agents])
-            for key, (colour, group) in groups.items()
-        }
-        _bars(ax, [_named(agent) if column == 0 else "" for agent in agents], series)
+        ax = axes[-1, column]
+        groups = {DEVALUED: ("met the change", BLUE), CONTROL: ("control", GREY)}
+        _group_bars(ax, results, phase, "pass", groups, named=column == 0)
         ax.set_xlabel(label)
         if mazes:
             maze, place = mazes[0][column], mazes[1][column]
-            draw_grid(grid[0, column], maze)
-            grid[0, column].plot(*divmod(place, maze.grid.columns)[::-1], "o", color=ORANGE, markersize=9)
-            grid[0, column].set(xticks=[], yticks=[], xlabel="", ylabel="")
-        grid[0, column].set_title(name)
-    grid[-1, -1].legend(loc="upper left", bbox_to_anchor=(1, 1))
+            draw_grid(axes[0, column], maze)
+            axes[0, column].plot(*divmod(place, maze.grid.columns)[::-1], "o", color=ORANGE, markersize=9)
+            axes[0, column].set(xticks=[], yticks=[], xlabel="", ylabel="")
+        axes[0, column].set_title(name)
+    axes[-1, -1].legend(loc="upper left", bbox_to_anchor=(1, 1))
     figure.suptitle(title)
     _caption(figure, results, "Whiskers", "The dot is where the subject is placed. " if mazes else "")
     return figure
@@ -104,11 +112,8 @@ def plot_stays(results: Results) -> Figure:
     rewards = ("rewarded", "unrewarded")
     for ax, agent in zip(axes, results.agents, strict=True):
         series = {
-            f"{transition} transition": (
-                colour,
-                [results.estimate(agent, "task", f"stay {r} {transition}") for r in rewards],
-            )
-            for transition, colour in (("common", BLUE), ("rare", ORANGE))
+            f"{kind} transition": (colour, [results.estimate(agent, "task", f"stay {r} {kind}") for r in rewards])
+            for kind, colour in (("common", BLUE), ("rare", ORANGE))
         }
         _bars(ax, rewards, series, lying=False)
         ax.set(title=_named(agent), xlabel="The previous trial", ylim=(0, 1))
@@ -190,7 +195,7 @@ def plot_policies(results: Results, task: Task) -> Figure:
 
 @styled
 def plot_devaluation(results: Results, task: Task, place: str, with_policies: bool) -> Figure:
-    agents, followed, seeking = results.agents, task.followed, task.seeking
+    agents = results.agents
     figure = Plot(figsize=(12, 5.4 + 3.3 * with_policies))
     figure.suptitle(
         f"Who changes course when a reward loses its worth?\nOn {plot_text(place)}, agents learn a task. "
@@ -203,12 +208,8 @@ def plot_devaluation(results: Results, task: Task, place: str, with_policies: bo
         _policy_pairs(upper.subplots(1, 4), results, task, list(contrast))
         upper.supxlabel(_policy_key(task), fontsize=9)
     left, right = lower.subplots(1, 2, width_ratios=[1, 1.25])
-    groups = {"not devalued (control)": (GREY, CONTROL), "devalued": (ORANGE, DEVALUED)}
-    series = {
-        key: (colour, [results.estimate(a, "probe", seeking, group) for a in agents])
-        for key, (colour, group) in groups.items()
-    }
-    _bars(left, [_named(agent) for agent in agents], series)
+    groups = {CONTROL: ("not devalued (control)", GREY), DEVALUED: ("devalued", ORANGE)}
+    _group_bars(left, results, "probe", task.seeking, groups)
     left.tick_params(axis="y", labelsize=9)
     left.set_title("With no new experience, who still goes for it?", pad=22)
     left.set_xlabel("Chance of reaching the outcome" if task.mdp else "Share of steps that deliver the outcome")
@@ -216,9 +217,8 @@ def plot_devaluation(results: Results, task: Task, place: str, with_policies: bo
     steps = results.points["retrain"]
     shown = np.unique(np.searchsorted(steps, [0, *np.geomspace(1, steps[-1], 80).round()]))
     for agent in agents:
-        curve = agent, "retrain", f"{followed} curve"
-        scale = results.scale(*curve)
-        draw_band(right, steps[shown], results.get(*curve)[:, shown], plot_text(agent), scale.statistic, scale=scale)
+        found = results.estimate(agent, "retrain", f"{task.followed} curve")
+        draw_estimate(right, steps[shown], found.at(shown), plot_text(agent))
     right.set_xscale("symlog", linthresh=max(steps[1], 1), linscale=0.3)
     right.set_xticks(ticks := [0, *(10**k for k in range(10) if 10**k <= steps[-1])], [f"{tick:,}" for tick in ticks])
     right.xaxis.set_minor_locator(NullLocator())

@@ -27,6 +27,11 @@ class Scale:
     stray: float = 0.0
     """How far from the rest a rare seed is known to be able to lie."""
 
+    def __post_init__(self) -> None:
+        if np.shape(self.bounds) != (2,) or not self.bounds[0] < self.bounds[1]:
+            raise ValueError(f"bounds must be a low and a higher number, such as (0, 1), not {self.bounds!r}")
+        object.__setattr__(self, "bounds", tuple(self.bounds))  # a sweep groups its points by their scales
+
     @classmethod
     def of_rewards(cls, env: Env, to_the_end: bool = False) -> Scale:
         """For a sum of rewards, in which one step off a cliff can set a seed apart by the whole range of the rewards.

@@ -26,7 +26,7 @@ Bounds = tuple[float, float]
 STATISTICS = {"mean": "mean", "median": "median", "iqm": "interquartile mean"}
 UNBOUNDED: Bounds = (-math.inf, math.inf)
 RESAMPLES = 2000
-CELLS = 2**19
+MOST_WEIGHTS = 2**19
 """How many weights are held at once."""
 FAR, ORDINARY, FARTHER = 9, 3, 4
 """Seeds that were not drawn may lie 9 standard deviations from the mean, and 4 more for each one beyond 3 at which the
@@ -89,7 +89,7 @@ def _random_weights(n: int, rows: int, rng: np.random.Generator) -> Floats:
 
 
 def _chunks(resamples: int, n: int) -> list[int]:
-    most = max(CELLS // n, 1)
+    most = max(MOST_WEIGHTS // n, 1)
     return [min(most, resamples - first) for first in range(0, resamples, most)]
 
 
@@ -122,7 +122,7 @@ def _with_one_more(ordered: Floats, trim: float, bounds: Bounds, tail: float, re
     centre = np.nan_to_num(ordered[n // 2], posinf=0, neginf=0)  # so that ties come out exactly
     lowest, highest = (np.full((1, columns), bound) for bound in bounds)
     sides = np.vstack([lowest, ordered]) - centre, np.vstack([ordered, highest]) - centre
-    draw = _remembered_weights if n * resamples <= 8 * CELLS else _trimmed_weights
+    draw = _remembered_weights if n * resamples <= 8 * MOST_WEIGHTS else _trimmed_weights
     lows, highs, outermost = [], [], []
     for weights in draw(n + 1, resamples, trim):
         lows.append(np.nan_to_num(_weighted(weights, sides[0]), nan=-np.inf, posinf=np.inf, neginf=-np.inf))

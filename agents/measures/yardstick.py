@@ -36,6 +36,7 @@ class Yardstick:
     mdp: TabularMDP = field(compare=False)
     gamma: float
     horizon: int | None
+    tol: float = TOL
     _contents: bytes = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -70,7 +71,12 @@ class Yardstick:
     @property
     def optimum(self) -> float:
         """The best value of all. Within a horizon, that is of policies which also know the step."""
-        return _optimum(self)
+        return _optimum(self)[0]
+
+    @property
+    def error_bound(self) -> float:
+        """How far off `optimum` can be."""
+        return _optimum(self)[1]
 
     @property
     def tolerance(self) -> float:
@@ -84,13 +90,13 @@ class Yardstick:
     def regret(self, policies: ArrayLike) -> NDArray[np.float64]:
         """The optimum less `value`."""
         gap = self.optimum - self.value(policies)
-        return np.where(gap <= TOL, 0.0, gap)
+        return np.where(gap <= self.tol, 0.0, gap)
 
 
 @functools.lru_cache(maxsize=4)
-def _optimum(yardstick: Yardstick) -> float:
+def _optimum(yardstick: Yardstick) -> tuple[float, float]:
     try:
-        return solve(yardstick.mdp, yardstick.gamma, tol=TOL, horizon=yardstick.horizon).start_value
+        best = solve(yardstick.mdp, yardstick.gamma, tol=yardstick.tol, horizon=yardstick.horizon)
     except ValueError as error:
         if yardstick.gamma < 1 or yardstick.horizon is not None:
             raise
@@ -99,6 +105,7 @@ def _optimum(yardstick: Yardstick) -> float:
             "With gamma=1 and no time limit the best value here is unbounded, so there is no regret to measure. "
             f"Use a gamma below 1, or {ADD_A_LIMIT}."
         ) from error
+    return best.start_value, best.error_bound
 
 
 def model_if_any(env: Env) -> TabularMDP | None:

@@ -3,7 +3,7 @@
 from tdmc_agents.plots.comparison import plot_comparison
 from tdmc_agents.plots.curves import draw_band, plot_learning_curves
 from tdmc_agents.plots.graph import draw_mdp, plot_mdp
-from tdmc_agents.plots.grid import draw_grid
+from tdmc_agents.plots.map import draw_grid
 from tdmc_agents.plots.policy import plot_policy, plot_visits
 from tdmc_agents.plots.sensitivity import plot_sensitivity
 

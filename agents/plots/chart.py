@@ -7,8 +7,8 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import NDArray
 
 from gym_tdmc.text import plot_text
+from tdmc_agents.plots.drawable import Drawable
 from tdmc_agents.plots.style import Plot
-from tdmc_agents.plots.subject import Subject
 
 MOST_DOTS, GROUPS, MOST_NAMES = 2000, 200, 30
 
@@ -36,9 +36,14 @@ def _draw_grouped_actions(ax: Axes, best: NDArray[np.bool_], firsts: NDArray[np.
     ax.figure.colorbar(image, ax=ax, label="Share of the choices")
 
 
-def plot_chart(subject: Subject) -> Figure:
+def plot_chart(drawable: Drawable) -> Figure:
     """A dot for each state, or for each of 200 groups of neighbours if there are many."""
-    values, best, n_states, n_actions = subject.values, subject.best, subject.observations.size, subject.actions.size
+    values, best, n_states, n_actions = (
+        drawable.values,
+        drawable.best,
+        drawable.observations.size,
+        drawable.actions.size,
+    )
     n_panels = (values is not None) + (best is not None)
     figure = Plot(figsize=(7, 1.4 + 1.8 * n_panels))
     axes = figure.subplots(n_panels, sharex=True, squeeze=False)[:, 0]
@@ -49,33 +54,25 @@ def plot_chart(subject: Subject) -> Figure:
             _draw_grouped_values(axes[0], values, firsts)
         else:
             axes[0].plot(values, ".", markersize=size)
-        axes[0].set(ylabel=subject.label, yscale="log" if subject.log and np.isfinite(values).any() else "linear")
+        axes[0].set(ylabel=drawable.label, yscale="log" if drawable.log and np.isfinite(values).any() else "linear")
     if best is not None:
         if grouped:
             _draw_grouped_actions(axes[-1], best, firsts)
         else:
             (dots,) = axes[-1].plot(np.where(best.sum(axis=1) == 1, best.argmax(axis=1), np.nan), ".", markersize=size)
-            ring = {
-                "color": dots.get_color(),
-                "markersize": 0.7 * size + 1,
-                "fillstyle": "none",
-                "markeredgewidth": 0.6,
-            }
-            axes[-1].plot(*np.nonzero(best & subject.some_tie[:, None]), "o", **ring)
-        notes = []
-        if subject.some_tie.any():
-            notes.append("Tied actions share a state." if grouped else "Rings: a tie.")
-        if subject.all_tie.any():
-            notes.append("States in which all actions tie are left out.")
+            tied = np.nonzero(best & drawable.some_tie[:, None])
+            axes[-1].plot(*tied, "o", color=dots.get_color(), ms=0.7 * size + 1, fillstyle="none", markeredgewidth=0.6)
+        some = "Tied actions share a state." if grouped else "Rings: a tie."
+        notes = drawable.tie_notes(some, "States in which all actions tie are left out.")
         axes[-1].set_title(" ".join(notes), loc="left", fontsize=9)
         axes[-1].set(ylabel="Greedy action", ylim=(-0.5, n_actions - 0.5))
         if n_actions <= 12:
-            axes[-1].set_yticks(range(n_actions), [subject.action_label(action) for action in range(n_actions)])
+            axes[-1].set_yticks(range(n_actions), [drawable.action_label(action) for action in range(n_actions)])
 
     axes[-1].set(xlabel="State", xlim=(-0.5 - n_states / 100, n_states * 1.01 - 0.5))
     axes[-1].xaxis.set(major_locator=MaxNLocator(6, integer=True), major_formatter=StrMethodFormatter("{x:,.0f}"))
-    if subject.mdp is not None and subject.mdp.state_names and n_states <= MOST_NAMES:
-        axes[-1].set_xticks(range(n_states), map(plot_text, subject.mdp.state_names), rotation=45, ha="right")
+    if drawable.mdp is not None and drawable.mdp.state_names and n_states <= MOST_NAMES:
+        axes[-1].set_xticks(range(n_states), map(plot_text, drawable.mdp.state_names), rotation=45, ha="right")
     if values is not None and np.isnan(values).any():
-        figure.supxlabel(f"Left out: states that end an episode, and those {subject.blank_means}", fontsize=9)
+        figure.supxlabel(f"Left out: states that end an episode, and those {drawable.blank_means}", fontsize=9)
     return figure

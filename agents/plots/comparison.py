@@ -6,7 +6,7 @@ from matplotlib.ticker import EngFormatter
 
 from gym_tdmc.text import plot_text
 from tdmc_agents.measures.statistics import STATISTICS
-from tdmc_agents.plots.curves import MEASURE_LABELS, band_meaning, draw_band, missing_bands
+from tdmc_agents.plots.curves import band_meaning, draw_estimate, measure_label, missing_bands
 from tdmc_agents.plots.style import Plot, styled
 from tdmc_agents.results.comparison import Comparison
 
@@ -25,13 +25,12 @@ def plot_comparison(comparison: Comparison, title: str = "", statistic: str | No
     lines, bands, hidden = [], [], 0
     for row, runs in enumerate(comparison.runs.values()):
         curves, seconds = runs.pooled_curves(comparison.curve), runs.curves("seconds")
-        # A log scale has no place for the measures at step 0.
-        points, values = curves.x[curves.x > 0], curves.values[:, curves.x > 0]
-        times = np.median(seconds.values[:, np.searchsorted(seconds.x, points)], axis=0)
-        line = draw_band(by_steps, runs.mean_steps(points), values, statistic=followed, scale=curves.scale)
-        draw_band(by_time, times, values, statistic=followed, scale=curves.scale)
+        shown = curves.x > 0  # a log scale has no place for the measures at step 0
+        points, band = curves.x[shown], curves.estimate(followed).at(shown)
+        line = draw_estimate(by_steps, runs.mean_steps(points), band)
+        draw_estimate(by_time, np.median(seconds.values[:, np.searchsorted(seconds.x, points)], axis=0), band)
         lines.append(line)
-        bands.append(curves.scale.estimate(values, followed))
+        bands.append(band)
         ends, spread = runs.final(judged), np.random.default_rng(0).uniform(-0.25, 0.25, len(runs))
         hidden += int((~np.isfinite(ends)).sum())
         by_seed.plot(ends, row + spread, ".", color=line.get_color(), alpha=np.clip(30 / len(runs), 0.05, 0.7))
@@ -42,8 +41,9 @@ def plot_comparison(comparison: Comparison, title: str = "", statistic: str | No
     if not any(np.isfinite(line.get_ydata()).any() for line in lines):
         for ax in (by_steps, by_time):
             ax.set_xlim(1, 10)  # a log scale cannot be drawn from no data
-            ax.text(0.5, 0.5, f"Some seeds have no finite {comparison.curve}", ha="center", transform=ax.transAxes)
-    by_steps.set(xlabel="Steps", ylabel=MEASURE_LABELS[comparison.curve], xscale="log")
+            empty = f"Some seeds have no finite {plot_text(comparison.curve)}"
+            ax.text(0.5, 0.5, empty, ha="center", transform=ax.transAxes)
+    by_steps.set(xlabel="Steps", ylabel=measure_label(comparison.curve), xscale="log")
     by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
     notes = [band_meaning(*map(len, comparison.runs.values()), statistic=followed), *missing_bands(*bands)]
     by_steps.set_title("\n".join(notes), loc="left", fontsize=9)

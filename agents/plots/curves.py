@@ -30,6 +30,17 @@ MEASURE_LABELS = {
 }
 
 
+def measure_label(name: str) -> str:
+    return MEASURE_LABELS.get(name, plot_text(name))
+
+
+def draw_estimate(ax: Axes, x: ArrayLike, found: Estimate, label: str | None = None, **line_style: Any) -> Line2D:
+    """A line for an estimate at each x, in a band for its interval where it has one."""
+    (line,) = ax.plot(x, found.value, label=label, **line_style)
+    ax.fill_between(x, found.low, found.high, color=line.get_color(), alpha=0.2, linewidth=0)
+    return line
+
+
 def draw_band(
     ax: Axes,
     x: ArrayLike,
@@ -47,10 +58,7 @@ def draw_band(
     x, values = np.asarray(x), np.asarray(values)
     if values.ndim != 2 or values.shape[1:] != x.shape:
         raise ValueError(f"values must have a row for each seed and {x.size} columns, not the shape {values.shape}")
-    middle, low, high = (scale or Scale()).estimate(values, statistic)
-    (line,) = ax.plot(x, middle, label=label, **line_style)
-    ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-    return line
+    return draw_estimate(ax, x, (scale or Scale()).estimate(values, statistic), label, **line_style)
 
 
 def band_meaning(*n_seeds: int, statistic: str = "mean") -> str:
@@ -120,8 +128,9 @@ def plot_learning_curves(
 
     figure = Plot(figsize=(6.8, 4.2))
     ax = figure.subplots()
+    bands = {name: curves.estimate(statistic) for name, curves in many.items()}
     lines = [
-        draw_band(ax, many[name].x, many[name].values, statistic=statistic, scale=many[name].scale)
+        draw_estimate(ax, many[name].x, bands[name])
         if name in many
         else ax.plot(*_running_mean(result, measure, window, unit))[0]
         for name, result in named.items()
@@ -129,7 +138,7 @@ def plot_learning_curves(
     # Given outright, since matplotlib would leave out a label that begins with an underscore.
     ax.legend(lines, map(plot_text, named))
     notes = [band_meaning(*(len(curves.values) for curves in many.values()), statistic=statistic)] if many else []
-    gaps = missing_bands(*(c.scale.estimate(c.values, statistic) for c in many.values() if len(c.values) > 1))
+    gaps = missing_bands(*(band for name, band in bands.items() if len(named[name]) > 1))
     if any(not len(c.x) or c.x[-1] < named[name].curves(measure).x[-1] for name, c in many.items()):
         gaps.append("A line stops at the last point by which every seed had ended another episode.")
     if gaps:
@@ -139,7 +148,7 @@ def plot_learning_curves(
     if not any(np.isfinite(line.get_ydata()).any() for line in lines):
         empty = f"Some seeds have no finite {plot_text(measure)}" if many else "No episode has ended yet"
         ax.text(0.5, 0.5, empty, ha="center", transform=ax.transAxes)
-    ax.set(xlabel=unit.capitalize(), ylabel=MEASURE_LABELS.get(measure, plot_text(measure)))
+    ax.set(xlabel=unit.capitalize(), ylabel=measure_label(measure))
     ax.set_title("\n".join(notes), loc="left", fontsize=9)
     if ax.get_xlim()[1] >= 10_000:
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -1,5 +1,6 @@
 """A small MDP as a graph."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from gym_tdmc.envs.rendering import ACTION_COLOURS, draw_graph
+from gym_tdmc.making import EnvSource, make_env
 from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.text import plot_text
 from tdmc_agents.planning.arguments import as_mdp
@@ -63,10 +65,10 @@ def draw_mdp(
 
 
 @styled
-def plot_mdp(model: Any) -> Figure:
-    """Every transition of a small `TabularMDP`, or of an environment that has one, or of such an environment's id."""
+def plot_mdp(model: EnvSource, *, env_args: Mapping[str, Any] | None = None) -> Figure:
+    """Every transition of a small model, or of anything else that `make_env` takes and that has one."""
     figure = Plot(figsize=(5, 5.4))
     ax = figure.subplots()
-    draw_mdp(ax, as_mdp(model), fontsize=10)
+    draw_mdp(ax, as_mdp(make_env(model, **env_args or {})), fontsize=10)
     ax.set_title(GRAPH_KEY, fontsize=9)
     return figure

@@ -9,65 +9,64 @@ from matplotlib.figure import Figure
 
 from gym_tdmc.checks import one_of
 from gym_tdmc.envs.rendering import MAX_GRAPH_STATES
+from gym_tdmc.making import EnvSource
 from tdmc_agents.plots.chart import plot_chart
+from tdmc_agents.plots.drawable import Drawable, drawable_of
 from tdmc_agents.plots.graph import GRAPH_KEY, draw_mdp
-from tdmc_agents.plots.grid import draw_grid
+from tdmc_agents.plots.map import draw_grid
 from tdmc_agents.plots.shading import ends_of
 from tdmc_agents.plots.slices import plot_slice
 from tdmc_agents.plots.style import Plot, styled
-from tdmc_agents.plots.subject import Subject, subject_of
 
 KINDS = ("auto", "grid", "graph", "slice", "chart")
 
 
-def _suitable_kind(subject: Subject) -> str:
-    if subject.mdp is not None and subject.mdp.grid is not None:
+def _suitable_kind(drawable: Drawable) -> str:
+    if drawable.mdp is not None and drawable.mdp.grid is not None:
         return "grid"
-    if subject.mdp is not None and subject.mdp.n_states <= MAX_GRAPH_STATES:
+    if drawable.mdp is not None and drawable.mdp.n_states <= MAX_GRAPH_STATES:
         return "graph"
-    return "slice" if sum(size > 1 for size in subject.observations.shape) >= 2 else "chart"
+    return "slice" if sum(size > 1 for size in drawable.observations.shape) >= 2 else "chart"
 
 
-def _plot_model(subject: Subject, kind: str) -> Figure:
-    if (mdp := subject.mdp) is None:
+def _plot_model(drawable: Drawable, kind: str) -> Figure:
+    if (mdp := drawable.mdp) is None:
         raise ValueError(f'kind="{kind}" needs a model. Give as env a TabularMDP, or an environment that has one.')
     tall = float(np.clip(mdp.grid.rows / mdp.grid.columns, 0.2, 1.4)) if kind == "grid" and mdp.grid else 1.0
     width = 4.0 if tall >= 1 else 5.8
     figure = Plot(figsize=(width + 1.6, width * tall + 0.9))
-    ax, limits = figure.subplots(), None if subject.values is None else subject.scale().norm
-    scale = (draw_grid if kind == "grid" else draw_mdp)(ax, mdp, subject.best, subject.values, limits=limits)
-    notes, ties = [], []
-    if subject.best is not None and mdp.n_actions > 1:
-        notes.append("Arrows: the greedy action.")
-    if subject.some_tie.any():
-        ties.append("Several arrows: a tie." if kind == "grid" else "Dashed: a tie.")
-    if subject.all_tie.any():
-        ties.append("No arrow: all actions tie.")
-    if subject.values is not None:
-        figure.colorbar(scale, ax=ax, label=subject.label, shrink=0.9, aspect=20 * min(tall, 1))
-        if np.isnan(subject.values[~ends_of(mdp)]).any():
-            notes.append(f"Grey: {subject.blank_means}.")
+    ax, limits = figure.subplots(), None if drawable.values is None else drawable.scale().norm
+    scale = (draw_grid if kind == "grid" else draw_mdp)(ax, mdp, drawable.best, drawable.values, limits=limits)
+    notes = ["Arrows: the greedy action."] if drawable.best is not None and mdp.n_actions > 1 else []
+    ties = drawable.tie_notes(
+        "Several arrows: a tie." if kind == "grid" else "Dashed: a tie.", "No arrow: all actions tie."
+    )
+    if drawable.values is not None:
+        figure.colorbar(scale, ax=ax, label=drawable.label, shrink=0.9, aspect=20 * min(tall, 1))
+        if np.isnan(drawable.values[~ends_of(mdp)]).any():
+            notes.append(f"Grey: {drawable.blank_means}.")
     lines = [" ".join(notes), " ".join(ties), GRAPH_KEY if kind == "graph" else ""]
     ax.set_title("\n".join(filter(None, lines)), fontsize=9)
     return figure
 
 
-def _plot(subject: Subject, kind: str, dims: Sequence[int] | None, at: Mapping[int, float] | None) -> Figure:
+def _plot(drawable: Drawable, kind: str, dims: Sequence[int] | None, at: Mapping[int, float] | None) -> Figure:
     sliced = dims is not None or at is not None
     if one_of("kind", kind, KINDS) == "auto":
-        kind = "slice" if sliced else _suitable_kind(subject)
+        kind = "slice" if sliced else _suitable_kind(drawable)
     if kind == "slice":
-        return plot_slice(subject, dims, at)
+        return plot_slice(drawable, dims, at)
     if sliced:
         raise ValueError(f'dims and at choose a slice, so they do not go with kind="{kind}"')
-    return plot_chart(subject) if kind == "chart" else _plot_model(subject, kind)
+    return plot_chart(drawable) if kind == "chart" else _plot_model(drawable, kind)
 
 
 @styled
 def plot_policy(
     agent_or_solution: Any,
-    env: Any = None,
+    env: EnvSource | None = None,
     *,
+    env_args: Mapping[str, Any] | None = None,
     kind: str = "auto",
     dims: Sequence[int] | None = None,
     at: Mapping[int, float] | None = None,
@@ -77,30 +76,31 @@ def plot_policy(
     Where several actions tie for best they are all shown, and where all the offered ones tie, none is.
 
     Args:
-        env: An environment, its id or a `TabularMDP`. By default it is the agent's own.
+        env, env_args: Anything that `make_env` takes, and its arguments. By default it is the agent's own.
         kind: "grid" for a map, "graph" for a small model, "slice" for observations with several dimensions, or
             "chart" for anything. "auto" takes the first that fits.
         dims: A slice's horizontal and vertical dimension. By default they are the two with the most cells.
         at: The values at which other dimensions are held, such as `{0: 0.5}`, in the units of the observation before
             it is discretized. By default they are the most visited cells.
     """
-    return _plot(subject_of(agent_or_solution, env), kind, dims, at)
+    return _plot(drawable_of(agent_or_solution, env, env_args), kind, dims, at)
 
 
 @styled
 def plot_visits(
     agent: Any,
-    env: Any = None,
+    env: EnvSource | None = None,
     *,
+    env_args: Mapping[str, Any] | None = None,
     kind: str = "auto",
     dims: Sequence[int] | None = None,
     at: Mapping[int, float] | None = None,
 ) -> Figure:
     """How often a tabular agent has acted in each state, on a log scale. The arguments are those of `plot_policy`."""
-    subject = subject_of(agent, env)
-    if subject.visits is None:
+    drawable = drawable_of(agent, env, env_args)
+    if drawable.visits is None:
         raise TypeError(f"Only tabular agents count their visits, and a {type(agent).__name__} is not one")
-    counts = np.where(subject.visits > 0, subject.visits, np.nan)
-    no_ties = np.zeros_like(subject.all_tie)
-    subject = dataclasses.replace(subject, values=counts, best=None, all_tie=no_ties, label="Visits", log=True)
-    return _plot(subject, kind, dims, at)
+    counts = np.where(drawable.visits > 0, drawable.visits, np.nan)
+    no_ties = np.zeros_like(drawable.all_tie)
+    drawable = dataclasses.replace(drawable, values=counts, best=None, all_tie=no_ties, label="Visits", log=True)
+    return _plot(drawable, kind, dims, at)

@@ -50,7 +50,7 @@ def plot_sensitivity(sweep: Sweep, title: str = "") -> Figure:
     for ax in axes.flat[len(names) :]:
         ax.remove()
     for ax in axes[:, 0]:
-        ax.set_ylabel(textwrap.fill(str(sweep.criterion).capitalize(), 38))
+        ax.set_ylabel(plot_text(textwrap.fill(str(sweep.criterion).capitalize(), 38)))
     figure.align_xlabels()
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.suptitle(

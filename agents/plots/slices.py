@@ -18,9 +18,9 @@ from gym_tdmc.checks import checked_number
 from gym_tdmc.envs.rendering import ACTION_COLOURS
 from gym_tdmc.text import plot_text
 from gym_tdmc.wrappers import Discretize
+from tdmc_agents.plots.drawable import Drawable
 from tdmc_agents.plots.shading import BLANK
 from tdmc_agents.plots.style import VALUE_COLOURS, Plot
-from tdmc_agents.plots.subject import Subject
 
 MOST_TICKS = 10
 STRIPES = 12
@@ -64,26 +64,26 @@ class Dimension:
         axis.set_label_text(self.name)
 
 
-def _dimensions(subject: Subject) -> list[Dimension]:
-    space = subject.observations
-    names = DIMENSION_NAMES.get(subject.task, ())
+def _dimensions(drawable: Drawable) -> list[Dimension]:
+    space = drawable.observations
+    names = DIMENSION_NAMES.get(drawable.env_class, ())
     if len(names) != len(space.shape):
         names = tuple(f"Dimension {i}" for i in range(len(space.shape)))
         if [part.shape for part in space.parts.values()] == [(size,) for size in space.shape]:
             names = tuple(plot_text(key) if isinstance(key, str) else names[key] for key in space.parts)
-    grids = [layer for layer in (layers(subject.env) if subject.env else ()) if isinstance(layer, Discretize)]
-    edges = grids[0].edges if grids and grids[0].observation_space == space.space else [None] * len(names)
+    encoders = [layer for layer in (layers(drawable.env) if drawable.env else ()) if isinstance(layer, Discretize)]
+    edges = encoders[0].edges if encoders and encoders[0].observation_space == space.space else [None] * len(names)
     return [Dimension(*fields) for fields in zip(names, space.shape, space.lows, edges, strict=True)]
 
 
-def _usual_cells(subject: Subject, dims: Sequence[int], fixed: dict[int, int]) -> dict[int, int]:
+def _usual_cells(drawable: Drawable, dims: Sequence[int], fixed: dict[int, int]) -> dict[int, int]:
     """Cells for every dimension off the axes: those given, and otherwise the most visited, or else the middle."""
-    shape = subject.observations.shape
+    shape = drawable.observations.shape
     free = [i for i in range(len(shape)) if i not in dims and i not in fixed]
     cells: Any = [shape[i] // 2 for i in free]
-    if subject.visits is not None and subject.visits.any():
+    if drawable.visits is not None and drawable.visits.any():
         window = tuple(slice(fixed[i], fixed[i] + 1) if i in fixed else slice(None) for i in range(len(shape)))
-        visits = subject.visits.reshape(shape)[window].sum(axis=(*dims, *fixed))
+        visits = drawable.visits.reshape(shape)[window].sum(axis=(*dims, *fixed))
         cells = np.unravel_index(visits.argmax(), visits.shape)
     return dict(sorted((fixed | dict(zip(free, map(int, cells), strict=True))).items()))
 
@@ -104,13 +104,13 @@ def _draw_plane(ax: Axes, plane: NDArray[Any], scale: Any, x: Dimension, y: Dime
     y.mark(ax.yaxis)
 
 
-def plot_slice(subject: Subject, dims: Sequence[int] | None, at: Mapping[int, float] | None) -> Figure:
+def plot_slice(drawable: Drawable, dims: Sequence[int] | None, at: Mapping[int, float] | None) -> Figure:
     """Values beside actions, in a row for each slice. Blackjack gets two slices: with a usable ace and without."""
-    dimensions, shape = _dimensions(subject), subject.observations.shape
+    dimensions, shape = _dimensions(drawable), drawable.observations.shape
     numbers = range(len(shape))
     if len(shape) < 2:
-        raise ValueError(f"A slice needs observations with two or more dimensions, not {subject.observations.space}")
-    blackjack = subject.task == "BlackjackEnv" and shape == (32, 11, 2) and dims is None
+        raise ValueError(f"A slice needs observations with two or more dimensions, not {drawable.observations.space}")
+    blackjack = drawable.env_class == "BlackjackEnv" and shape == (32, 11, 2) and dims is None
     if dims is None:
         dims = (1, 0) if blackjack else sorted(sorted(numbers, key=shape.__getitem__)[-2:])
     if np.shape(dims) != (2,) or dims[0] == dims[1] or not set(dims) <= set(numbers):
@@ -119,28 +119,25 @@ def plot_slice(subject: Subject, dims: Sequence[int] | None, at: Mapping[int, fl
     if not isinstance(at or {}, Mapping) or not set(at or {}) <= set(others):
         raise ValueError(f"at must be a dict that gives values to dimensions off the axes, {others}, not {at!r}")
     fixed = {i: dimensions[i].cell(value) for i, value in (at or {}).items()}
-    slices = [{2: 0}, {2: 1}] if blackjack and not fixed else [_usual_cells(subject, dims, fixed)]
+    slices = [{2: 0}, {2: 1}] if blackjack and not fixed else [_usual_cells(drawable, dims, fixed)]
 
-    states = np.arange(subject.observations.size).reshape(shape)
+    states = np.arange(drawable.observations.size).reshape(shape)
     planes = [states[tuple(cells.get(i, slice(None)) for i in numbers)] for cells in slices]
     planes = [plane.T if dims[0] < dims[1] else plane for plane in planes]
     x, y = (dimensions[i] for i in dims)
     if blackjack:  # no hand on which a choice is made lies outside these
-        planes, x, y = (
-            [plane[4:22, 1:] for plane in planes],
-            Dimension(x.name, 10, 1, None),
-            Dimension(y.name, 18, 4, None),
-        )
+        planes = [plane[4:22, 1:] for plane in planes]
+        x, y = Dimension(x.name, 10, 1, None), Dimension(y.name, 18, 4, None)
 
     panels: list[tuple[list[NDArray[Any]], Any, str]] = []
-    n_actions, named = subject.actions.size, subject.actions.size <= len(ACTION_COLOURS)
-    if subject.values is not None:
-        values = [subject.values[plane] for plane in planes]
-        panels.append((values, subject.scale(values), subject.label))
-    if subject.best is not None:
+    n_actions, named = drawable.actions.size, drawable.actions.size <= len(ACTION_COLOURS)
+    if drawable.values is not None:
+        values = [drawable.values[plane] for plane in planes]
+        panels.append((values, drawable.scale(values), drawable.label))
+    if drawable.best is not None:
         colours = ListedColormap(ACTION_COLOURS[:n_actions]) if named else matplotlib.colormaps[VALUE_COLOURS]
         scale = ScalarMappable(Normalize(-0.5, n_actions - 0.5), colours.with_extremes(bad=BLANK, under="white"))
-        actions = [_action_plane(subject.best[plane], subject.all_tie[plane]) for plane in planes]
+        actions = [_action_plane(drawable.best[plane], drawable.all_tie[plane]) for plane in planes]
         panels.append((actions, scale, "Greedy action"))
 
     figure = Plot(figsize=(0.6 + 4.4 * len(panels), 0.7 + 3.1 * len(planes)))
@@ -151,15 +148,10 @@ def plot_slice(subject: Subject, dims: Sequence[int] | None, at: Mapping[int, fl
             where = (dimensions[i].describe(cell) for i, cell in cells.items() if shape[i] > 1)
             ax.set_title("\n".join(where), fontsize=9)
         bar = figure.colorbar(scale, ax=column, label=label, aspect=20 * len(planes))
-    if subject.best is not None and named:
-        bar.set_ticks(range(n_actions), labels=[subject.action_label(action) for action in range(n_actions)])
-    notes = []
-    if any(np.isnan(image).any() for image in panels[0][0]):
-        notes.append(f"Grey: {subject.blank_means}.")
-    if subject.some_tie[np.array(planes)].any():
-        notes.append("Stripes: a tie.")
-    if subject.all_tie[np.array(planes)].any():
-        notes.append("White: all actions tie.")
+    if drawable.best is not None and named:
+        bar.set_ticks(range(n_actions), labels=[drawable.action_label(action) for action in range(n_actions)])
+    notes = [f"Grey: {drawable.blank_means}."] if any(np.isnan(image).any() for image in panels[0][0]) else []
+    notes += drawable.tie_notes("Stripes: a tie.", "White: all actions tie.", np.array(planes))
     if notes:
         figure.supxlabel(" ".join(notes), fontsize=9)
     return figure

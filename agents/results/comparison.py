@@ -103,14 +103,14 @@ class Comparison:
         """A table with a column for each agent, and how to read it."""
         import pandas as pd
 
-        cells = {
+        texts = {
             name: {
                 key: f"{each.value:,.0f}" if key in ("seeds", "steps") else f"{each:.4g}"
                 for key, each in column.items()
             }
             for name, column in self._figures.items()
         }
-        shared = [key for key in next(iter(cells.values())) if not key.startswith("P(")]
-        chances = [f"P(beats {name})" for name in cells if len(cells) > 1]
-        table = pd.DataFrame(cells, index=shared + chances).to_string(na_rep="-")
+        shared = [key for key in next(iter(texts.values())) if not key.startswith("P(")]
+        chances = [f"P(beats {name})" for name in texts if len(texts) > 1]
+        table = pd.DataFrame(texts, index=shared + chances).to_string(na_rep="-")
         return "\n".join([table, "", *self.notes]).rstrip()

@@ -81,7 +81,7 @@ class Sweep:
             return None
         return by_scale(self.values, self.scales, lambda values, scale: scale.near_optimum(values))
 
-    def _cells(self, index: int) -> dict[str, Any]:
+    def _varied(self, index: int) -> dict[str, Any]:
         return {name: v if isinstance(v, int | float) else label(v) for name, v in self.points[index].items()}
 
     def to_frame(self) -> pd.DataFrame:
@@ -93,7 +93,7 @@ class Sweep:
         columns["withheld"] = self.estimates.withheld
         if self.near_optimum is not None:
             columns |= zip(("near_optimum", "near_low", "near_high"), self.near_optimum, strict=True)
-        frame = pd.DataFrame([self._cells(index) for index in order], index=pd.Index(order, name="point"))
+        frame = pd.DataFrame([self._varied(index) for index in order], index=pd.Index(order, name="point"))
         errors = [self.failures.get(index, "") for index in order]
         return frame.assign(**{name: column[order] for name, column in columns.items()}, error=errors)
 
@@ -117,7 +117,7 @@ class Sweep:
         """Write the best 500 points as rows of TensorBoard's HParams, in a new folder in `folder`, and return it."""
         root, tag = run_folder(os.fspath(folder), "sweep"), f"sweep/{self.criterion.measure}_{self.criterion.statistic}"
         for index in self.ranking[:MOST_HPARAMS_ROWS]:
-            write_run(root / f"point_{index}", with_interval(tag, [0], self.estimates.at([index])), self._cells(index))
+            write_run(root / f"point_{index}", with_interval(tag, [0], self.estimates.at([index])), self._varied(index))
         return root
 
     write_hparams = write_tensorboard

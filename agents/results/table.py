@@ -44,8 +44,10 @@ class Sample:
     def key(self) -> tuple[Any, ...]:
         return (*self.labels.values(), self.name)
 
-    def estimate(self) -> Estimate:
-        return share(self.values) if self.statistic == "share" else self.scale.estimate(self.values, self.statistic)
+    def estimate(self, statistic: str | None = None) -> Estimate:
+        if statistic is None and self.statistic == "share":
+            return share(self.values)
+        return self.scale.estimate(self.values, statistic or self.statistic)
 
     def estimates(self, confidence: float = 0.95) -> dict[str, Estimate]:
         """Every statistic. A regret leads with its median and the share of seeds near the optimum."""

@@ -22,8 +22,10 @@ EXPERIMENTS = {
 
 def reproduce(name: str, scale: float = 1.0, n_jobs: int = -1) -> Reproduction:
     """Run one of `EXPERIMENTS`, with `scale` times its usual number of runs. Any `n_jobs` gives the same result."""
+    from tdmc_agents.plots.style import styled
+
     trainer = Trainer(scale, n_jobs)
     module = one_of("The experiment", name, EXPERIMENTS).replace("-", "_")
-    figure, findings = importlib.import_module(f"{__name__}.{module}").run(trainer)
+    figure, findings = styled(importlib.import_module(f"{__name__}.{module}").run)(trainer)
     figure.suptitle(EXPERIMENTS[name], fontsize=12)
     return Reproduction(name, EXPERIMENTS[name], figure, findings)

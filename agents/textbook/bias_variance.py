@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from tdmc_agents import MonteCarloPrediction, TDPrediction, estimate
 from tdmc_agents.plots.curves import band_meaning, draw_band
-from tdmc_agents.plots.style import Plot, styled
+from tdmc_agents.plots.style import Plot
 from tdmc_agents.textbook.errors import walk_values
 from tdmc_agents.textbook.experiment import Finding, Trainer
 
@@ -24,7 +24,6 @@ METHODS: dict[str, tuple[Any, dict[str, Any]]] = {
 }
 
 
-@styled
 def run(train: Trainer) -> tuple[Figure, list[Finding]]:
     walk = gym.make("TDMC-RandomWalk-v0")
     exact = walk_values(walk)[MIDDLE]

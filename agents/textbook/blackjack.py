@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from tdmc_agents import MonteCarloPrediction, estimate
 from tdmc_agents.plots.curves import band_meaning, draw_band
-from tdmc_agents.plots.style import Plot, styled
+from tdmc_agents.plots.style import Plot
 from tdmc_agents.textbook.experiment import Finding, Trainer
 
 RUNS, FEW, MANY = 100, 10_000, 500_000
@@ -35,7 +35,6 @@ def exact_value(pips: int, has_ace: bool, showing: int) -> float:
     return -1.0 if player > 21 else _showdown(player, showing, showing == 1)
 
 
-@styled
 def run(train: Trainer) -> tuple[Figure, list[Finding]]:
     hits = np.indices(SHAPE)[0].ravel() < STICK_FROM
     curves = train(

@@ -10,8 +10,8 @@ from gym_tdmc import TabularMDP
 from tdmc_agents import SARSA, ExpectedSARSA, QLearning, estimate
 from tdmc_agents.planning import start_values
 from tdmc_agents.plots.curves import band_meaning, draw_band
-from tdmc_agents.plots.grid import draw_grid
-from tdmc_agents.plots.style import Plot, styled
+from tdmc_agents.plots.map import draw_grid
+from tdmc_agents.plots.style import Plot
 from tdmc_agents.textbook.experiment import Finding, Trainer
 from tdmc_agents.textbook.routes import draw_route, route
 
@@ -20,7 +20,6 @@ SWEEP_RUNS, SWEEP_EPISODES, ALPHAS = 100, 1000, np.arange(1, 11) / 10
 METHODS = {"SARSA": SARSA, "Q-learning": QLearning, "Expected SARSA": ExpectedSARSA}
 
 
-@styled
 def run(train: Trainer) -> tuple[Figure, list[Finding]]:
     env = gym.make("CliffWalking-v1")
     mdp = TabularMDP.from_env(env)

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from gym_tdmc import TabularMDP
 from tdmc_agents import DynaQ, solve
 from tdmc_agents.plots.curves import band_meaning, draw_band
-from tdmc_agents.plots.grid import draw_grid
-from tdmc_agents.plots.style import Plot, styled
+from tdmc_agents.plots.map import draw_grid
+from tdmc_agents.plots.style import Plot
 from tdmc_agents.textbook.experiment import Finding, Trainer
 
 RUNS, EPISODES, ALPHA, GAMMA = 300, 50, 0.1, 0.95
@@ -18,7 +18,6 @@ SETTLES_BY = {0: 25, 5: 5, 50: 3}
 """For each number of planning steps, the episode at which the published curve looks flat."""
 
 
-@styled
 def run(train: Trainer) -> tuple[Figure, list[Finding]]:
     env = gym.make("TDMC-DynaMaze-v0")
     mdp = TabularMDP.from_env(env)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from gym_tdmc.checks import checked_number
+from gym_tdmc.making import EnvSource
 from tdmc_agents.bases.control import ControlAgent
 from tdmc_agents.core.exploration import EpsilonGreedy
 from tdmc_agents.many.train_many import train_many
@@ -28,7 +29,7 @@ class Trainer:
         if not 0 < checked_number("scale", self.scale, float) < math.inf:
             raise ValueError(f"scale multiplies the number of runs, so it must be above 0, not {self.scale!r}")
 
-    def __call__(self, algo: Any, env: Any, runs: int, **settings: Any) -> Runs:
+    def __call__(self, algo: Any, env: EnvSource, runs: int, **settings: Any) -> Runs:
         """`train_many` on seeds from 0, with no discount and the book's epsilon unless `settings` differ."""
         usual: dict[str, Any] = {"gamma": 1.0, "keep": "summary", "n_jobs": self.n_jobs}
         if issubclass(algo, ControlAgent):
@@ -51,7 +52,7 @@ class Finding:
     def value(self) -> float:
         return float(self.ours.value if isinstance(self.ours, Estimate) else self.ours)
 
-    def cells(self) -> tuple[str, str, str]:
+    def row(self) -> tuple[str, str, str]:
         expected = ""
         if self.expected is not None and self.source == "figure":
             expected = f"~{self.expected:{'.0%' if '%' in self.form else 'g'}}"
@@ -69,7 +70,7 @@ class Reproduction:
 
     def __str__(self) -> str:
         """The findings as a Markdown table, aligned for a terminal."""
-        rows = [("Measure", "Ours", "Expected"), *(finding.cells() for finding in self.findings)]
+        rows = [("Measure", "Ours", "Expected"), *(finding.row() for finding in self.findings)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [map(str.ljust, row, widths) for row in rows]
         lines.insert(1, map("-".__mul__, widths))

@@ -5,13 +5,12 @@ from matplotlib.figure import Figure
 
 from gym_tdmc.envs.textbook import gambler
 from tdmc_agents.planning import solve
-from tdmc_agents.plots.style import COLOURS, Plot, styled
+from tdmc_agents.plots.style import COLOURS, Plot
 from tdmc_agents.textbook.experiment import Finding, Trainer
 
 GOAL, HEADS = 100, 0.4
 
 
-@styled
 def run(train: Trainer) -> tuple[Figure, list[Finding]]:
     mdp, capital = gambler(GOAL, HEADS), np.arange(1, GOAL)
     best = solve(mdp, gamma=1)

@@ -6,13 +6,12 @@ from matplotlib.ticker import PercentFormatter
 from tdmc_agents import DoubleQLearning, QLearning
 from tdmc_agents.measures.statistics import share
 from tdmc_agents.plots.curves import band_meaning, draw_band
-from tdmc_agents.plots.style import Plot, styled
+from tdmc_agents.plots.style import Plot
 from tdmc_agents.textbook.experiment import EPSILON, Finding, Trainer
 
 RUNS, EPISODES, ALPHA = 4000, 300, 0.1
 
 
-@styled
 def run(train: Trainer) -> tuple[Figure, list[Finding]]:
     figure = Plot(figsize=(6.8, 4.2))
     ax = figure.subplots()

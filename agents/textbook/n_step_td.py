@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tdmc_agents import TDPrediction, estimate
 from tdmc_agents.plots.curves import band_meaning, draw_band
-from tdmc_agents.plots.style import Plot, styled
+from tdmc_agents.plots.style import Plot
 from tdmc_agents.textbook.errors import rms_error
 from tdmc_agents.textbook.experiment import Finding, Trainer
 
@@ -17,7 +17,6 @@ N_STEPS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
 ALPHAS = np.array([0, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1])
 
 
-@styled
 def run(train: Trainer) -> tuple[Figure, list[Finding]]:
     walk = gym.make("TDMC-RandomWalk-v0", n_states=19, left_reward=-1)
     track = {"error": rms_error(walk)}

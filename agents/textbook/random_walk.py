@@ -4,8 +4,8 @@ import gymnasium as gym
 from matplotlib.figure import Figure
 
 from tdmc_agents import MonteCarloPrediction, TDPrediction, estimate
-from tdmc_agents.plots.curves import band_meaning, draw_band
-from tdmc_agents.plots.style import Plot, styled
+from tdmc_agents.plots.curves import band_meaning, draw_estimate
+from tdmc_agents.plots.style import Plot
 from tdmc_agents.textbook.errors import rms_error, walk_values
 from tdmc_agents.textbook.experiment import Finding, Trainer
 
@@ -16,7 +16,6 @@ METHODS = {
 }
 
 
-@styled
 def run(train: Trainer) -> tuple[Figure, list[Finding]]:
     walk = gym.make("TDMC-RandomWalk-v0")
     track = {"error": rms_error(walk), "values": lambda cohort: cohort.values[:, 1:-1]}
@@ -29,7 +28,7 @@ def run(train: Trainer) -> tuple[Figure, list[Finding]]:
                 algo, walk, RUNS, total_episodes=EPISODES, track=track, learning_rate=alpha, initial_q=INITIAL_VALUE
             )
             errors = runs.curves("error")
-            draw_band(right, errors.x, errors.values, f"{name}, alpha {alpha}", linestyle=dashes)
+            draw_estimate(right, errors.x, errors.estimate(), f"{name}, alpha {alpha}", linestyle=dashes)
     right.set(xlabel="Episodes", ylabel="RMS error over the states", ylim=(0, 0.25))
     right.set_title(band_meaning(len(runs)), fontsize=9)
     right.legend(loc="upper right", fontsize=9, labelspacing=0.2)

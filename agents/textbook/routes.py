@@ -21,7 +21,7 @@ def route(mdp: TabularMDP, policy: NDArray[np.integer]) -> tuple[int, ...]:
 
 
 def draw_route(ax: Axes, mdp: TabularMDP, states: Sequence[int], shift: float = 0.0, **line_style: Any) -> None:
-    """A line on `draw_grid`'s map. `shift` moves it off the cells' centres, so that routes do not hide each other."""
+    """A line on `draw_grid`'s map. `shift` moves it off the squares' centres, so that routes do not hide each other."""
     assert mdp.grid is not None
     points = np.column_stack(np.divmod(states, mdp.grid.columns)[::-1]).astype(float)
     # The line stops short of both ends, to leave their letters clear.

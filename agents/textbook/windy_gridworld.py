@@ -1,4 +1,4 @@
-"""Example 6.5: SARSA learns to cross a grid whose middle columns blow it upward."""
+"""Example 6.5: SARSA learns to cross a map whose middle columns blow it upward."""
 
 import gymnasium as gym
 from matplotlib.figure import Figure
@@ -6,16 +6,15 @@ from matplotlib.figure import Figure
 from gym_tdmc import TabularMDP
 from gym_tdmc.envs.gridworld import MAPS
 from tdmc_agents import SARSA, estimate, solve
-from tdmc_agents.plots.curves import band_meaning, draw_band
-from tdmc_agents.plots.grid import draw_grid
-from tdmc_agents.plots.style import Plot, styled
+from tdmc_agents.plots.curves import band_meaning, draw_estimate
+from tdmc_agents.plots.map import draw_grid
+from tdmc_agents.plots.style import Plot
 from tdmc_agents.textbook.experiment import Finding, Trainer
 from tdmc_agents.textbook.routes import draw_route, route
 
 RUNS, STEPS, ALPHA = 1000, 8000, 0.5
 
 
-@styled
 def run(train: Trainer) -> tuple[Figure, list[Finding]]:
     env = gym.make("TDMC-WindyGridworld-v0")
     runs = train(SARSA, env, RUNS, total_timesteps=STEPS, learning_rate=ALPHA)
@@ -24,7 +23,7 @@ def run(train: Trainer) -> tuple[Figure, list[Finding]]:
 
     figure = Plot(figsize=(9.5, 3.9))
     left, right = figure.subplots(1, 2)
-    draw_band(left, finished.x, finished.values)
+    draw_estimate(left, finished.x, finished.estimate())
     left.set(xlabel="Steps", ylabel="Episodes finished")
     left.set_title(band_meaning(len(runs)), fontsize=9)
     draw_grid(right, mdp)

@@ -14,7 +14,7 @@ from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.text import number_text
 from tdmc_agents import evaluate
 from tdmc_agents.measures.evaluation import Evaluation
-from tdmc_agents.planning import solve, start_values
+from tdmc_agents.measures.yardstick import Yardstick, model_if_any
 from tdmc_agents.planning.solver import ConvergenceWarning
 
 DIGITS = 5
@@ -47,13 +47,14 @@ def _sampled(result: Evaluation, largest_reward: float) -> str:
 
 def _beside_optimum(mdp: TabularMDP, policy: Any, gamma: float, horizon: int | None = None) -> tuple[str, str]:
     """The values of a policy and of the best one, without the digits that rounding or the solver leave in doubt."""
+    yardstick = Yardstick(mdp, gamma, horizon, tol=ROUNDING * (_largest_reward(mdp) or 1))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # its bound sets the digits
-        best = solve(mdp, gamma, tol=ROUNDING * (_largest_reward(mdp) or 1), horizon=horizon)
-    value = float(start_values(mdp, policy, gamma, horizon))
-    terms = float(start_values(mdp.with_rewards(np.abs(mdp.rewards)), policy, gamma, horizon))
-    error = max(best.error_bound, ROUNDING * terms if math.isfinite(terms) else 0)
+        best, bound = yardstick.optimum, yardstick.error_bound
+    value = float(yardstick.value(policy))
+    terms = float(Yardstick(mdp.with_rewards(np.abs(mdp.rewards)), gamma, horizon).value(policy))
+    error = max(bound, ROUNDING * terms if math.isfinite(terms) else 0)
     shown = number_text(value, error, DIGITS) if math.isfinite(value) else str(value).replace("nan", "undefined")
-    return shown, number_text(best.start_value, best.error_bound, DIGITS)
+    return shown, number_text(best, bound, DIGITS)
 
 
 def _largest_reward(mdp: TabularMDP | None) -> float:
@@ -82,9 +83,7 @@ def report(agent: Any, env: Env, n_episodes: int, seed: int = 0, greedy: bool = 
     result = evaluate(
         agent, env, n_episodes, seed, deterministic=greedy, max_episode_steps=cap, copy_env=False, warn=False
     )
-    mdp = None
-    with contextlib.suppress(ValueError, MemoryError):  # there is no model, or it is too large
-        mdp = TabularMDP.from_env(env)
+    mdp = model_if_any(env)
     episodes = "1 episode" if n_episodes == 1 else f"{n_episodes:,} episodes"
     click.echo(f"{'Greedy' if greedy else 'Sampled'} policy, {episodes}: {_sampled(result, _largest_reward(mdp))}")
     if greedy and mdp is not None:

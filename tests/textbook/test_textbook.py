@@ -173,10 +173,10 @@ def test_the_number_of_workers_changes_nothing():
 
 
 def test_a_table_says_where_each_number_comes_from():
-    assert Finding("a", 0.118, 0.13, form=".1%").cells() == ("a", "11.8%", "~13%")
-    assert Finding("a", 0.5, 0.25, "theory").cells()[2] == "0.250 (theory)"
-    assert Finding("a", 14.0, 14, "published", ".0f").cells()[1:] == ("14", "14")
-    assert Finding("a", 0.5).cells()[2] == ""
+    assert Finding("a", 0.118, 0.13, form=".1%").row() == ("a", "11.8%", "~13%")
+    assert Finding("a", 0.5, 0.25, "theory").row()[2] == "0.250 (theory)"
+    assert Finding("a", 14.0, 14, "published", ".0f").row()[1:] == ("14", "14")
+    assert Finding("a", 0.5).row()[2] == ""
 
 
 def test_the_command_writes_to_a_new_folder_each_time(folder):

@@ -1,8 +1,9 @@
-"""`Subject`: what there is to draw about an agent, an SB3 model, a solution or a table, and about its task."""
+"""`Drawable`: what there is to draw about an agent, an SB3 model, a solution or a table, and about its task."""
 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.any_env.copying import NotCopyableError, single_env
-from gym_tdmc.any_env.layers import layers
+from gym_tdmc.any_env.layers import Env, layers
 from gym_tdmc.dynamics.models import NoModelError
-from gym_tdmc.making import make_env
+from gym_tdmc.making import EnvSource, make_env
 from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.spaces import Indexer
 from gym_tdmc.text import known_decimals, plot_text
@@ -35,10 +36,10 @@ ACTION_NAMES = {
 
 
 @dataclass(frozen=True)
-class Subject:
+class Drawable:
     observations: Indexer
     actions: Indexer
-    env: gym.Env[Any, Any] | None
+    env: Env | None
     mdp: TabularMDP | None
     values: NDArray[np.float64] | None
     """The number that colours each state, or NaN."""
@@ -57,22 +58,26 @@ class Subject:
         return np.zeros_like(self.all_tie) if self.best is None else self.best.sum(axis=1) > 1
 
     @property
-    def task(self) -> str:
+    def env_class(self) -> str:
         """The name of the environment's class."""
         return "" if self.env is None else type(self.env.unwrapped).__name__
 
     def action_label(self, action: int) -> str:
         if self.mdp is not None:
             return plot_text(self.mdp.action_label(action))
-        names = ACTION_NAMES.get(self.task, ())
+        names = ACTION_NAMES.get(self.env_class, ())
         return names[action] if len(names) == self.actions.size else str(self.actions.element(action))
+
+    def tie_notes(self, some: str, every: str, states: Any = ...) -> list[str]:
+        """The captions for some tied actions and for all of them, each only if one of `states` needs it."""
+        return [note for note, tie in ((some, self.some_tie), (every, self.all_tie)) if tie[states].any()]
 
     def scale(self, values: Any = None) -> Any:
         """A colour scale for some of the values, or for all."""
         return shading(np.asarray(self.values if values is None else values), log=self.log)
 
 
-def _model(env: gym.Env[Any, Any]) -> TabularMDP | None:
+def _model(env: Env) -> TabularMDP | None:
     """The model, or else the one inside the wrappers, if they leave its states and actions as they are."""
     renumbered = any(isinstance(layer, gym.ObservationWrapper | gym.ActionWrapper) for layer in layers(env))
     inner = env.unwrapped
@@ -81,10 +86,6 @@ def _model(env: gym.Env[Any, Any]) -> TabularMDP | None:
         with contextlib.suppress(NoModelError):
             return TabularMDP.from_env(candidate)
     return None
-
-
-def _numbered(n_states: int, n_actions: int) -> tuple[Indexer, Indexer]:
-    return Indexer(gym.spaces.Discrete(n_states)), Indexer(gym.spaces.Discrete(n_actions))
 
 
 def _choices(source: Any, mdp: TabularMDP | None, spaces: tuple[Indexer, Indexer]) -> tuple[Any, Any]:
@@ -120,30 +121,31 @@ def _values(source: Any, best: Any) -> Any:
     return np.round(source.values, known_decimals(error)) + 0.0
 
 
-def subject_of(source: Any, env: Any = None) -> Subject:
-    """`env` is an environment, its id or a model. It defaults to the agent's own, if there is one."""
-    if isinstance(source, Solution):
-        own = _numbered(*source.q_values.shape)
-    elif isinstance(source, np.ndarray) and source.ndim == 2:
-        own = _numbered(*source.shape)
-    elif isinstance(source, Agent):
-        own = source._observations, source._actions
-    elif hasattr(source, "predict"):
-        own = indexers(source)
-    else:
+def _own_spaces(source: Any) -> tuple[Indexer, Indexer]:
+    if hasattr(source, "predict"):
+        return indexers(source)
+    table = source.q_values if isinstance(source, Solution) else source
+    if not isinstance(table, np.ndarray) or table.ndim != 2:
         raise TypeError(
             f"Expected an agent, an SB3 model, the result of solve or a table of action values, not {source!r}"
         )
-    if env is None and getattr(source, "env", None) is not None:
-        with contextlib.suppress(NotCopyableError):  # its states are then drawn by their numbers
-            env = env_of(source)
-    elif env is not None and not isinstance(env, TabularMDP):
-        env = single_env(make_env(env))
-    mdp: TabularMDP | None
-    if isinstance(env, TabularMDP):
-        mdp, spaces = env, _numbered(env.n_states, env.n_actions)
-    else:
-        mdp, spaces = _model(env) if isinstance(env, gym.Env) else None, own if env is None else indexers(env)
+    return Indexer(gym.spaces.Discrete(table.shape[0])), Indexer(gym.spaces.Discrete(table.shape[1]))
+
+
+def _environment(source: Any, given: EnvSource | None, env_args: Mapping[str, Any] | None) -> Env | None:
+    """The one that is given, or else the agent's own, if there is one."""
+    if given is not None:
+        return single_env(make_env(given, **env_args or {}))
+    if env_args:
+        raise TypeError("env_args are the arguments of env, so give env too")
+    with contextlib.suppress(NotCopyableError):  # its states are then drawn by their numbers
+        return None if getattr(source, "env", None) is None else env_of(source)
+    return None
+
+
+def drawable_of(source: Any, given: EnvSource | None, env_args: Mapping[str, Any] | None) -> Drawable:
+    own, env = _own_spaces(source), _environment(source, given, env_args)
+    mdp, spaces = (None, own) if env is None else (_model(env), indexers(env))
     if (theirs := [space.size for space in spaces]) != (ours := [space.size for space in own]):
         raise ValueError(
             f"The policy is for {ours[0]} states and {ours[1]} actions, but env has {theirs[0]} and {theirs[1]}. "
@@ -158,14 +160,14 @@ def subject_of(source: Any, env: Any = None) -> Subject:
         # A planner has values for states that it never visited.
         blank = blank | ((visits == 0) & (np.ndim(source.initial_q) == 0 and values == source.initial_q))
     all_tie = np.zeros_like(blank) if best is None else undecided(best, offered) & ~blank
-    return Subject(
+    return Drawable(
         *spaces,
-        env if isinstance(env, gym.Env) else None,
+        env,
         mdp,
         None if values is None else np.where(blank, np.nan, values),
         None if best is None else best & ~(blank | all_tie)[:, None],
         all_tie,
         visits,
-        "Optimal value" if isinstance(source, Solution) else Subject.label,
-        blank_means=Subject.blank_means if isinstance(source, Agent) else "not known",
+        "Optimal value" if isinstance(source, Solution) else Drawable.label,
+        blank_means=Drawable.blank_means if isinstance(source, Agent) else "not known",
     )
