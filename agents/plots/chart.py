@@ -38,12 +38,8 @@ def _draw_grouped_actions(ax: Axes, best: NDArray[np.bool_], firsts: NDArray[np.
 
 def plot_chart(drawable: Drawable) -> Figure:
     """A dot for each state, or for each of 200 groups of neighbours if there are many."""
-    values, best, n_states, n_actions = (
-        drawable.values,
-        drawable.best,
-        drawable.observations.size,
-        drawable.actions.size,
-    )
+    values, best = drawable.values, drawable.best
+    n_states, n_actions = drawable.observations.size, drawable.actions.size
     n_panels = (values is not None) + (best is not None)
     figure = Plot(figsize=(7, 1.4 + 1.8 * n_panels))
     axes = figure.subplots(n_panels, sharex=True, squeeze=False)[:, 0]

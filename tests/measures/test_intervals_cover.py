@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from tdmc_agents import QLearning, estimate, probability_of_improvement, train_many
-from tdmc_agents.lab import Choice, Phase, run_protocol
+from tdmc_agents.lab import Choice, Phase, Subjects, run_protocol
 
 TRUTHS = {"mean": np.mean, "median": np.median, "iqm": lambda values: stats.trim_mean(values, 0.25)}
 
@@ -24,6 +24,7 @@ def missed(found, truth):
     return np.mean((truth < found.low - 1e-9) | (truth > found.high + 1e-9))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statistic", TRUTHS)
 @pytest.mark.parametrize("n", [3, 10, 20, 100])
 def test_on_real_seeds(populations, statistic, n):
@@ -46,6 +47,7 @@ def test_a_fall_from_the_cliff_that_no_seed_showed_is_allowed_for():
         assert missed(found, returns.mean()) <= 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [1, 3, 20])
 def test_a_bounded_mean_always_has_an_interval_that_covers(populations, n):
     regrets = populations["FrozenLake-v1", "regret"]
@@ -54,6 +56,7 @@ def test_a_bounded_mean_always_has_an_interval_that_covers(populations, n):
     assert missed(found, regrets.mean()) <= 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [3, 20])
 def test_the_probability_of_improvement(populations, n):
     rng, ours, theirs = np.random.default_rng(n), *(populations[env, "regret"] for env in ("Taxi-v4", "FrozenLake-v1"))
@@ -74,7 +77,8 @@ def test_a_summary_of_regret_leads_with_the_median_and_the_share_near_the_optimu
 
 def test_the_laboratory_knows_that_a_chance_is_bounded():
     phases, measures = [Phase("naive", "TDMC-LeverPress-v0")], {"press": Choice("chamber", "press"), "r": "regret"}
-    summary = run_protocol(phases, [QLearning], 20, measures, n_jobs=1).summary().set_index("measure")
+    agents = {"naive": Subjects(QLearning, {"backend": "python"})}
+    summary = run_protocol(phases, agents, 20, measures, n_jobs=1).summary().set_index("measure")
     # Every subject is at a half, and a share of them all could still be at either end.
     unseen = 1 - 0.025 ** (1 / 20)
     assert summary.loc["press", ["low", "high"]].tolist() == pytest.approx(

@@ -185,6 +185,16 @@ def test_every_kind_draws_before_and_after_learning(env, steps):
     assert "Visits" in words(plot_visits(agent))
 
 
+def test_an_environment_comes_in_any_form_with_its_arguments():
+    layout = {"desc": ["SF", "HG"], "is_slippery": False}
+    lake = gym.make("FrozenLake-v1", **layout)
+    best = solve(lake, 0.9)
+    for env, env_args in [("FrozenLake-v1", layout), (type(lake.unwrapped), layout), (lambda: lake, None)]:
+        assert arrows(plot_policy(best, env, env_args=env_args).axes[0]) == {(0, 0): (0, 1), (0, 1): (1, 0)}
+        assert "Row" in words(plot_visits(filled(lake), env, env_args=env_args))
+    assert len(plot_mdp("TDMC-RandomWalk-v0", env_args={"n_states": 2}).findobj(FancyArrowPatch)) == 2 * 2
+
+
 def test_a_loaded_agent_needs_no_environment(folder):
     filled("TDMC-CartPole-v0").save("agent")
     assert "Dimension 3" in words(plot_policy(QLearning.load("agent")))
@@ -206,6 +216,7 @@ def test_a_random_policy_gets_no_arrows():
     assert not plot_policy(agent).findobj(Quiver)
 
 
+@pytest.mark.slow
 def test_sb3_models_are_drawn_with_values_if_they_have_them():
     sb3 = pytest.importorskip("stable_baselines3")
     from tdmc_agents.sb3.dqn import DQN
@@ -239,6 +250,7 @@ def test_figures_show_in_a_notebook_and_leave_matplotlib_alone():
         (lambda: plot_policy(QLearning("Blackjack-v1"), dims=(0, 3)), "from 0 to 2"),
         (lambda: plot_policy(QLearning("Blackjack-v1"), at={0: 13}), "off the axes"),
         (lambda: plot_policy(QLearning("Blackjack-v1"), at={2: 5}), "Usable ace"),
+        (lambda: plot_policy(QLearning(RANDOM), env_args={"mdp_seed": 1}), "give env too"),
         (lambda: plot_mdp("Taxi-v4"), "64 states, not 500"),
         (lambda: draw_mdp(Figure().subplots(), TabularMDP.from_env(RANDOM), [2] * 10), "In state 0 the policy is 2"),
         (lambda: draw_mdp(Figure().subplots(), TabularMDP.from_env(RANDOM), values=[1]), "each of the 10 states"),

@@ -34,6 +34,7 @@ def standard_error(estimate, runs=300):
     return min(estimate.high - estimate.value, estimate.value - estimate.low) / errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "words", "published", "slack"),
     [
@@ -60,20 +61,24 @@ def test_means_agree_with_the_published_ones(name, words, published, slack):
     assert standard_error(estimate, runs) < 0.15 * abs(published)
 
 
+@pytest.mark.slow
 def test_q_learning_still_goes_left_more_than_double_q_learning():
     _, single, double = (finding.ours for finding in result("maximization-bias").findings)
     assert single.value == pytest.approx(0.13, abs=4 * standard_error(single) + 0.005)
     assert single.low > double.high
 
 
+@pytest.mark.slow
 def test_td_beats_monte_carlo_at_every_rate():
     assert ours("random-walk", "TD").high < ours("random-walk", "at its best").low
 
 
+@pytest.mark.slow
 def test_four_steps_are_best():
     assert ours("n-step-td", "best n") == 4
 
 
+@pytest.mark.slow
 def test_planning_shortens_learning():
     # Near episode 25 the curve without planning is almost flat, so its crossing moves the most.
     assert ours("dyna-maze", ": 0 planning") == pytest.approx(25, abs=3)
@@ -81,6 +86,7 @@ def test_planning_shortens_learning():
     assert ours("dyna-maze", ": 50 planning") == pytest.approx(3, abs=1)
 
 
+@pytest.mark.slow
 def test_exact_results():
     assert [ours("gambler", f"from {s}") for s in (25, 50, 75)] == pytest.approx([0.16, 0.4, 0.64], abs=1e-8)
     assert (ours("gambler", "at 50"), ours("gambler", "at 51")) == (50, 1)
@@ -90,6 +96,7 @@ def test_exact_results():
     assert exact_value(3, True, 2) == pytest.approx(-0.2772, abs=5e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "theory"),
     [
@@ -105,6 +112,7 @@ def test_monte_carlo_has_the_bias_and_variance_of_coin_tosses(words, theory):
     assert finding.value == pytest.approx(theory, abs=4 * standard_error(finding.ours))
 
 
+@pytest.mark.slow
 def test_td_trades_variance_for_bias():
     td_bias, _, monte_carlo_bias, _, td_variance, _, monte_carlo_variance, _ = (
         finding.ours for finding in result("bias-variance").findings
@@ -147,6 +155,7 @@ def plain_sarsa_return(rng):
     return total / 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "words", "plain", "runs"),
     [("random-walk", "TD", plain_td_error, 1000), ("cliff-walking", "episodes: SARSA", plain_sarsa_return, 150)],
@@ -158,6 +167,7 @@ def test_means_that_sit_off_the_figures_agree_with_a_plain_loop(name, words, pla
     assert estimate.value == pytest.approx(samples.mean(), abs=3 * error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_every_figure_has_labelled_axes(name):
     figure = result(name).figure
@@ -179,6 +189,7 @@ def test_a_table_says_where_each_number_comes_from():
     assert Finding("a", 0.5).row()[2] == ""
 
 
+@pytest.mark.slow
 def test_the_command_writes_to_a_new_folder_each_time(folder):
     for number, suffix in ((1, "png"), (2, "pdf")):
         run = CliRunner().invoke(main, ["gambler", "dyna-maze", "--scale", "0.01", "--format", suffix])
