@@ -179,7 +179,7 @@ def _policy_key(task: Task) -> str:
         return "Arrows: the commonest greedy policy. Short arrows tie, and there are none where all do."
     return (
         "Arrows: where the commonest greedy policy leads, in a colour for each action. "
-        "Thick rim: start. Double rim: end. Red ring: the choice has changed."
+        "Dashed or none: a tie. Thick rim: start. Double rim: end. Red ring: the choice has changed."
     )
 
 
