@@ -37,6 +37,7 @@ from tdmc_agents.rules.sarsa_lambda import SARSALambda
 from tdmc_agents.rules.successor_representation import SuccessorRepresentation
 from tdmc_agents.rules.td_prediction import TDPrediction
 from tdmc_agents.rules.value_iteration import ValueIteration
+from tdmc_agents.run import Run
 from tdmc_agents.sweeps.sweep import sweep
 
 __all__ = [
@@ -64,6 +65,7 @@ __all__ = [
     "PrioritizedSweeping",
     "QLambda",
     "QLearning",
+    "Run",
     "Runs",
     "SARSALambda",
     "Scale",

@@ -47,7 +47,7 @@ def learners(jobs: int) -> Populations:
         final = ["score", "regret"] if has_model else ["score"]
         for steps in budgets:
             runs = train_many(
-                "double-q-learning", env, SEEDS, steps, n_jobs=jobs, keep="summary", final=final, env_kwargs=arguments
+                "double-q-learning", env, SEEDS, steps, n_jobs=jobs, keep="summary", final=final, env_args=arguments
             )
             found |= {f"{env}, {steps:,}: {name}": (runs.final(name), runs.scale(name)) for name in (*final, "return")}
     return found

@@ -1,29 +1,28 @@
 """`tdmc compare`: several agents on many seeds, in one table and one figure."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 import click
 
 from gym_tdmc.making import GRID_ARGUMENTS
-from tdmc_agents.logs.logger import run_folder
 from tdmc_agents.many.cluster import on_cluster
-from tdmc_agents.many.compare import CURVES, compare
+from tdmc_agents.many.compare import compare
+from tdmc_agents.measures import MEASURES
 from tdmc_agents.measures.statistics import BRACKETS
-from tdmc_agents.presets import Preset
 from tdmc_agents.results.comparison import Comparison
 from tdmc_agents.results.csv_files import write_csv
 from tdmc_agents.results.sweep import point_label
-from tdmc_agents.results.tensorboard import write_aggregate
-from tdmc_agents.storage.encoding import encode
 from tdmc_scripts.shared import options
 from tdmc_scripts.shared.options import Count
+from tdmc_scripts.shared.record import as_json
 
 DEFAULT_ALGOS = ["q-learning", "sarsa", "monte-carlo"]
 
 
-def _described(preset: Preset) -> str:
+def _described(preset: Any) -> str:
     words = "its own preset" if preset.own else "no preset of its own"
     grid = {name: value for name, value in preset.env_args.items() if name in ("bins", "n_edges")}
     if preset.env_args.keys() & {*GRID_ARGUMENTS, *grid}:
@@ -32,24 +31,21 @@ def _described(preset: Preset) -> str:
 
 
 def _write(result: Comparison, env: str, folder: Path) -> None:
-    import pandas as pd
-
     from tdmc_agents.plots.comparison import plot_comparison
     from tdmc_agents.plots.style import save_figure
 
     write_csv(result.to_frame(), folder / "table.csv")
-    write_csv(pd.concat([runs.to_frame() for runs in result.runs.values()]), folder / "seeds.csv")
-    write_csv(pd.concat([runs.curves_frame() for runs in result.runs.values()]), folder / "curves.csv")
-    used = {"env": env, "agents": {name: vars(preset) for name, preset in result.presets.items()}}
-    (folder / "settings.json").write_text(json.dumps(encode(used), indent=1), encoding="utf-8")
-    for name, runs in result.runs.items():
-        write_aggregate(runs, run_folder(folder / "tensorboard", name))
+    write_csv(result.as_table().seeds_frame(), folder / "seeds.csv")
+    write_csv(result.as_table().curves_frame(), folder / "curves.csv")
+    used = {"env": env, "agents": {name: as_json(preset) for name, preset in result.presets.items()}}
+    (folder / "settings.json").write_text(json.dumps(used, indent=1), encoding="utf-8")
+    result.write_tensorboard(folder / "tensorboard")
     save_figure(plot_comparison(result, Path(env).name), folder / "comparison.png")
 
 
 @options.command
-@click.option("--env", required=True, metavar="ID|CSV", help="A Gymnasium id, or a CSV file of transitions.")
-@options.algos_option(f"The agents, which may include dqn.  [default: {' '.join(DEFAULT_ALGOS)}]")
+@click.option("--env", required=True, metavar="ID|CSV", help=options.ENV_HELP)
+@options.algos_option(f"The agents, dqn too, each as NAME or LABEL=NAME.  [default: {' '.join(DEFAULT_ALGOS)}]")
 @click.option("--seeds", type=Count(), default=100, help="How many seeds each tabular agent trains on.")
 @click.option("--dqn-seeds", type=Count(), default=3, help="How many of those DQN trains on, since it is far slower.")
 @click.option("--timesteps", "total_timesteps", type=Count(), help="Every agent's steps.  [default: the presets']")
@@ -61,7 +57,7 @@ def _write(result: Comparison, env: str, folder: Path) -> None:
 @options.env_args_option
 @click.option(
     "--curve",
-    type=click.Choice(CURVES),
+    type=click.Choice([name for name in MEASURES if name != "seconds"]),
     help="What the figure follows: the greedy policy's exact regret, discounted or within the time limit, or its "
     "score, or the return while exploring.  "
     "[default: regret where there is a model, or else score]",
@@ -73,16 +69,21 @@ def _write(result: Comparison, env: str, folder: Path) -> None:
 def main(env: str, algos: list[str], preset: str, out: Path, scheduler: str | None, **arguments: Any) -> None:
     """Train several agents on many seeds, and compare their greedy policies in one table and one figure.
 
-    --set goes to each tabular agent that has the setting, and gamma to DQN too. To reach one agent, put its name
-    first: --set sarsa.learning_rate=0.2 or --set dqn.batch_size=128. DQN sees a continuous environment with no grid.
+    --set goes to each tabular agent that has the setting, and gamma to DQN too. To reach one agent, put its name or
+    label first: --set sarsa.learning_rate=0.2 or --set dqn.batch_size=128. DQN sees observations without cells.
 
     \b
     tdmc compare --env CliffWalking-v1 --algos q-learning sarsa --seeds 200
     tdmc compare --env CartPole-v1 --algos q-learning dqn
+    tdmc compare --env Taxi-v4 --algos near=sarsa far=sarsa --set near.gamma=0.9
     """
+    words = algos or DEFAULT_ALGOS
+    labelled = {word.partition("=")[0]: word.rpartition("=")[2] for word in words}
+    if len(labelled) < len(words) or not all(re.fullmatch(r"\w[\w.-]*", label) for label in labelled):
+        raise click.UsageError("Each agent needs a plain word of its own as a label, as in --algos a=sarsa b=sarsa.")
     with on_cluster(scheduler):
         shown = options.shows_progress()
-        result = compare(algos or DEFAULT_ALGOS, env, presets=preset != "none", progress_bar=shown, **arguments)
+        result = compare(labelled, env, presets=preset != "none", progress_bar=shown, **arguments)
     for name, used in result.presets.items():
         click.echo(f"{name}: {_described(used)}")
     click.echo(f"\n{result}")

@@ -12,8 +12,7 @@ from gym_tdmc.text import aligned
 from tdmc_agents.lab import maze, outcome, overtraining, revaluation, two_step
 from tdmc_agents.lab.outcome_task import RANDOM_MDP, Task
 from tdmc_agents.lab.paradigm import Report
-from tdmc_agents.logs.logger import Logger
-from tdmc_agents.presets import Preset, find_preset
+from tdmc_agents.presets import find_preset
 from tdmc_agents.results.csv_files import write_csv
 from tdmc_agents.storage.encoding import encode
 from tdmc_agents.storage.parsing import parse
@@ -34,7 +33,7 @@ PARADIGMS: dict[str, Any] = {
     "overtraining": overtraining,
     "maze": maze,
 }
-CARTPOLE_GRIDS: dict[str, dict[str, Any]] = {
+CARTPOLE_CELLS: dict[str, dict[str, Any]] = {
     "TDMC-CartPole-v0": {"n_edges": [3, 1, 5, 5], "bounds": [0.8, 1, 0.08, 1]},
     "CartPole-v1": {"edges": [[-0.8, 0, 0.8], [0], [-0.08, -0.04, 0, 0.04, 0.08], [-1, -0.5, 0, 0.5, 1]]},
 }
@@ -43,11 +42,12 @@ BYTES_A_SUBJECT = 2**15
 """The curves of the default experiment, which keeps the most."""
 
 
-def _with_grid(env: str, env_args: dict[str, Any]) -> dict[str, Any]:
-    """The environment's arguments, with a grid if it needs one and the user has given none."""
+def _with_cells(env: str, env_args: dict[str, Any]) -> dict[str, Any]:
+    """The environment's arguments, with cells if it needs them and the user has given none."""
     if env_args.keys() & {*GRID_ARGUMENTS, "n_edges", "bounds"}:
         return env_args
-    return CARTPOLE_GRIDS.get(env, (find_preset("any agent", env) or Preset()).env_args) | env_args
+    preset = find_preset("sarsa", env)  # it has no preset of its own, so it gets what every tabular agent does
+    return {**CARTPOLE_CELLS.get(env, preset.env_args if preset else {}), **env_args}
 
 
 def _tasks(env: str, env_args: dict[str, Any], mdps: int | None, gamma: float | None, **change: Any) -> list[Task]:
@@ -58,33 +58,19 @@ def _tasks(env: str, env_args: dict[str, Any], mdps: int | None, gamma: float | 
     return [Task.of(env, env_args | draw, gamma, **change) for draw in drawn]
 
 
-def _log(summary: Any, curves: Any, folder: Path) -> None:
-    """A TensorBoard run for each agent: its summary at step 0, and its curves over the steps of their phase."""
-    for agent, rows in summary.groupby("agent"):
-        logger = Logger(folder / agent.replace(", ", "-").replace(" ", "-"))
-        for row in rows.itertuples():
-            logger.record(f"{row.phase}/{row.group} {row.measure}", row.value)
-        logger.dump(0)
-        for row in curves[curves.agent == agent].itertuples():
-            logger.record(f"eval/{row.measure}", row.value)
-            logger.dump(row.point)
-        logger.close()
-
-
 def _write(report: Report, folder: Path, trials: bool, hbayesdm: bool) -> None:
     from tdmc_agents.plots.style import save_figure
 
     results = report.results
-    summary, curves = results.summary(), results.curves()
-    write_csv(summary, folder / "summary.csv")
-    if len(curves):
+    write_csv(results.summary(), folder / "summary.csv")
+    if len(curves := results.curves()):
         write_csv(curves, folder / "curves.csv")
     write_csv(results.to_frame(), folder / "subjects.csv")
     if trials:
         write_csv(results.trials(), folder / "trials.csv")
     for agent in results.agents if hbayesdm else ():
         two_step.hbayesdm_table(results, agent).to_csv(folder / f"hbayesdm-{agent}.txt", sep="\t", index=False)
-    _log(summary, curves, folder / "tensorboard")
+    results.write_tensorboard(folder / "tensorboard")
     for index, (name, draw) in enumerate(report.figures.items()):
         picture = draw()
         for suffix in ("png", "pdf") if index == 0 else ("png",):
@@ -146,7 +132,7 @@ def main(
     if paradigm == "outcome":
         change = {"outcomes": [parse(text) for text in given.get("outcomes", ())], "worth": given.get("worth")}
         env = given.get("env", RANDOM_MDP)
-        env_args = _with_grid(env, given.get("env_args", {}))
+        env_args = _with_cells(env, given.get("env_args", {}))
         tasks = _tasks(env, env_args, given.get("mdps"), settings.get("gamma"), **change)
         agents = outcome.agents_for(tasks[0], algos, settings, given.get("dqn_seeds", 3))
         lengths = {name: given[name] for name in ("steps", "retrain_steps", "replays") if name in given}

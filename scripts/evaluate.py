@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from tdmc_agents.measures.evaluation import Actor
 from tdmc_scripts.shared.gif import check_drawable, record_gif
 from tdmc_scripts.shared.new_file import NewFile
 from tdmc_scripts.shared.options import Count, check_episodes, command, env_args_option
-from tdmc_scripts.shared.record import AGENT, SETTINGS, Record, require_trust, trust_option
+from tdmc_scripts.shared.record import AGENT, SETTINGS, is_agent_of, read_run, require_trust, trust_option
 from tdmc_scripts.shared.report import report
 
 
@@ -32,12 +32,12 @@ def load_agent(path: Path, trust: bool, env: Env | None = None, **settings: Any)
     return Agent.load(path, env, **settings)
 
 
-def spelled(arguments: dict[str, Any]) -> str:
+def spelled(arguments: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in arguments.items())
 
 
-def described(name: str, arguments: dict[str, Any]) -> str:
-    return f"{name} ({spelled(arguments)})" if arguments else name
+def described(name: object, arguments: Mapping[str, Any]) -> str:
+    return f"{name} ({spelled(arguments)})" if arguments else str(name)
 
 
 def is_continuous(env: Env) -> bool:
@@ -82,10 +82,11 @@ def _environment(
     if _can_be_made(recipe):
         return _from_recipe(recipe)
     if path.name == AGENT and path.with_name(SETTINGS).is_file():
-        record = Record.read(path.parent, trust)
-        if record.made(agent):
-            return record.make_env, f"{described(record.env, record.env_args)}, from {SETTINGS}"
-    loader = 'algorithm("dqn")' if agent.name == "dqn" else "Agent"
+        run = read_run(path.parent, trust)
+        if is_agent_of(run, agent):
+            make = functools.partial(make_env, str(run.env), **run.env_args)
+            return make, f"{described(run.env, run.env_args)}, from {SETTINGS}"
+    loader = "Agent" if agent.tabular else f'algorithm("{agent.name}")'
     raise ValueError(
         f"{path} does not hold its environment, which may be your own, or one that was edited or wrapped. "
         "Name it with --env: an id, a CSV file, or module:id for one that a module in the current folder registers. "

@@ -8,21 +8,24 @@ import click
 
 from gym_tdmc.text import aligned
 from tdmc_agents.many.cluster import on_cluster
+from tdmc_agents.measures import MEASURES
 from tdmc_agents.measures.scale import NEAR_OPTIMUM
 from tdmc_agents.measures.statistics import BRACKETS
 from tdmc_agents.measures.yardstick import NEAR
-from tdmc_agents.results.criterion import SWEEP_MEASURES, SWEEP_STATISTICS
+from tdmc_agents.results.criterion import SWEEP_STATISTICS
 from tdmc_agents.results.csv_files import write_csv
 from tdmc_agents.results.sweep import Sweep
+from tdmc_agents.run import merged, rivals_of
 from tdmc_agents.storage.encoding import encode
 from tdmc_agents.storage.parsing import label
 from tdmc_agents.sweeps.sweep import sweep
 from tdmc_agents.sweeps.sweep_file import TABLES, read_sweep_file
 from tdmc_scripts.shared import options
 from tdmc_scripts.shared.options import Count
+from tdmc_scripts.shared.record import as_json
 
 SHOWN = 10
-RIVALS = {"grid": "settings", "settings": "grid", "env_grid": "env_args", "env_args": "env_grid"}
+COUNTERPARTS = {"grid": "settings", "settings": "grid", "env_grid": "env_args", "env_args": "env_grid"}
 
 
 def _axes(_: Any, __: Any, texts: tuple[str, ...]) -> dict[str, list[Any]]:
@@ -43,10 +46,12 @@ def _merged(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
         file = file | {"total_timesteps": None, "total_episodes": None}
     if given.keys() & {"statistic", "threshold"} and given.get("statistic") != "share":
         file = file | {"statistic": None, "threshold": None}
-    merged = file | given
+    arguments = file | given
     for table in TABLES:
-        merged[table] = {k: v for k, v in file.get(table, {}).items() if k not in flags[RIVALS[table]]} | flags[table]
-    return merged
+        others = flags[COUNTERPARTS[table]]
+        contradicted = {*others, *rivals_of(others)}
+        arguments[table] = merged({k: v for k, v in file.get(table, {}).items() if k not in contradicted}, flags[table])
+    return arguments
 
 
 def _report(result: Sweep) -> str:
@@ -75,9 +80,9 @@ def _write(result: Sweep, arguments: dict[str, Any], folder: Path) -> None:
     write_csv(result.to_frame().reset_index(), folder / "points.csv")
     write_csv(result.seeds_frame(), folder / "seeds.csv")
     fresh = result.fresh and {"seeds": result.fresh_seeds, **result.fresh._asdict(), "withheld": result.fresh.withheld}
-    winner = {**vars(result.best), "criterion": str(result.criterion), "fresh": fresh, "sweep": arguments}
+    winner = {**as_json(result.best), "criterion": str(result.criterion), "fresh": fresh, "sweep": arguments}
     (folder / "winner.json").write_text(json.dumps(encode(winner), indent=1, default=str), encoding="utf-8")
-    result.write_hparams(folder / "tensorboard")
+    result.write_tensorboard(folder / "tensorboard")
     if result.axes:
         title = f"{arguments['algo']} on {Path(arguments['env']).name}"
         save_figure(plot_sensitivity(result, title), folder / "sensitivity.png")
@@ -86,7 +91,7 @@ def _write(result: Sweep, arguments: dict[str, Any], folder: Path) -> None:
 @options.command
 @click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False))
 @click.option("--algo", help="The agent, such as q-learning or dqn.")
-@click.option("--env", help="An environment's id, or a CSV file.")
+@click.option("--env", help=options.ENV_HELP)
 @click.option(
     "--grid",
     multiple=True,
@@ -108,7 +113,7 @@ def _write(result: Sweep, arguments: dict[str, Any], folder: Path) -> None:
 @click.option("--seeds", type=Count(), help="How many seeds try each point.  [default: 20]")
 @click.option(
     "--measure",
-    type=click.Choice(SWEEP_MEASURES),
+    type=click.Choice(list(MEASURES)),
     help="The greedy policy's mean return in test episodes; its exact regret or value, discounted or within the time "
     "limit; or the return in the last tenth of training.  [default: score, or regret if episodes need not end]",
 )

@@ -15,11 +15,13 @@ import click
 import gymnasium as gym
 
 from gym_tdmc.making import GRID_ARGUMENTS, is_csv
-from tdmc_agents import ALGORITHMS, algorithm
+from tdmc_agents.core.algorithms import algorithm_names
 from tdmc_agents.presets import PRESET_NAMES, Preset, find_preset, required_preset
+from tdmc_agents.run import Run
 from tdmc_scripts.evaluate import acts_greedily, described, is_continuous, load_agent, spelled
 from tdmc_scripts.shared.keeping import alone_in, learn_and_keep, rewind
 from tdmc_scripts.shared.options import (
+    ENV_HELP,
     Count,
     check_episodes,
     command,
@@ -30,75 +32,77 @@ from tdmc_scripts.shared.options import (
     shows_progress,
 )
 from tdmc_scripts.shared.own_code import module_of
-from tdmc_scripts.shared.record import AGENT, CURVE, REPLAY, SETTINGS, Record, trust_option
+from tdmc_scripts.shared.record import AGENT, CURVE, REPLAY, SETTINGS, is_agent_of, read_run, trust_option, write_run
 from tdmc_scripts.shared.report import report
 
-TABULAR_STEPS, DQN_STEPS = 2_000_000, 100_000
+TABULAR_STEPS, NETWORK_STEPS = 2_000_000, 100_000
 RUN_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 def _preset(algo: str, env: str, name: str) -> tuple[Preset, str]:
     """The preset to start from, and words that say what it is."""
     preset = required_preset(algo, env, name) if name == "classic" else find_preset(algo, env)
+    if name == "none":  # a table cannot do without cells
+        cells = {key: value for key, value in preset.env_args.items() if key in GRID_ARGUMENTS} if preset else {}
+        return Preset(algo, env=env, env_args=cells), "none"
     if preset is None:
-        return Preset(), "none" if name == "none" else f"there is none for {env}, so the agent has its defaults"
-    if name == "none":  # a table cannot do without a grid
-        return Preset({key: value for key, value in preset.env_args.items() if key in GRID_ARGUMENTS}), "none"
+        return Preset(algo, env=env), f"there is none for {env}, so the agent has its defaults"
     if not preset.own:
         return preset, f"{algo} has none of its own, so it has its defaults and what all agents get on {env}"
     return preset, f"{name}, for {algo} on {env} (--preset none leaves it out)"
 
 
-def _plan(algo: str, env: str, preset_name: str, seed: int | None, **given: Any) -> Record:
+def _plan(algo: str, env: str, preset_name: str, seed: int | None, **given: Any) -> Run:
     """The run that the options ask for."""
-    algorithm(algo)
     if "tensorboard_log" in given["settings"]:
         raise click.UsageError("The logs go into the run's folder. Choose its place with --out.")
     if seed is not None and "seed" in given["settings"]:
         raise click.UsageError("The seed is given twice. Leave out --set seed.")
     preset, words = _preset(algo, env, preset_name)
     run = preset.updated(**given)
-    if run.total_timesteps is None and run.total_episodes is None:
-        run = run.updated(total_timesteps=DQN_STEPS if algo == "dqn" else TABULAR_STEPS)
+    if not run.has_budget:
+        run = run.updated(total_timesteps=TABULAR_STEPS if run.algo.tabular else NETWORK_STEPS)
     if seed is None and (seed := run.settings.get("seed")) is None:
         seed = secrets.randbelow(2**31)
     if preset.sweep and given["env_args"]:
         words += ". It was tuned without your --env-arg, so it may need more --timesteps"
-    click.echo(f"Preset: {words}\nSettings: {spelled(run.settings | {'seed': seed})}")
-    return Record(algo, env, run.env_args, run.settings | {"seed": seed}, **run.budget)
+    run = run.updated(settings={"seed": seed})
+    click.echo(f"Preset: {words}\nSettings: {spelled(run.settings)}")
+    return run
 
 
-def _make_agent(record: Record) -> Any:
-    if record.total_timesteps is None:
-        check_episodes(record.budget.last_episode)
-    env = record.make_env()
+def _make_agent(run: Run) -> Any:
+    if run.total_timesteps is None:
+        check_episodes(run.total_episodes or 0)
+    env = run.make_env()
     if isinstance(env.action_space, gym.spaces.Box):
         raise ValueError(
-            f"{record.algo} cannot run on {record.env}, whose actions are continuous: --env-arg bins=6 discretizes "
+            f"{run.algo.name} cannot run on {run.env}, whose actions are continuous: --env-arg bins=6 discretizes "
             "only observations. Register it in a module of your own, under "
             "gymnasium.wrappers.DiscretizeAction(env, bins=5), and name that with --env module:id."
         )
-    if record.algo != "dqn" and is_continuous(env):
+    if run.algo.tabular and is_continuous(env):
         raise ValueError(
-            f"{record.env} has continuous observations, and a table needs a grid. Add --env-arg bins=6 and, "
+            f"{run.env} has continuous observations, and a table needs a grid. Add --env-arg bins=6 and, "
             "where they have no bounds, --env-arg 'low=[...]' --env-arg 'high=[...]'."
         )
-    shown = {name: "[...]" if name == "edges" else value for name, value in record.env_args.items()}
-    click.echo(f"Environment: {described(record.env, shown)}")
-    if record.env_args.keys() & GRID_ARGUMENTS:
+    shown = {name: "[...]" if name == "edges" else value for name, value in run.env_args.items()}
+    click.echo(f"Environment: {described(run.env, shown)}")
+    if run.env_args.keys() & GRID_ARGUMENTS:
         shape = env.observation_space.nvec.tolist()  # type: ignore[attr-defined]
         click.echo(f"Discretized the observations into {' x '.join(map(str, shape))} = {math.prod(shape):,} cells")
     try:
-        return algorithm(record.algo)(env, **record.settings)
+        return run.algo(env, **run.settings)
     except AssertionError as error:  # how SB3 refuses a space or a setting
-        raise ValueError(f"{record.algo} cannot run on {record.env} with these settings: {error}") from error
+        raise ValueError(f"{run.algo.name} cannot run on {run.env} with these settings: {error}") from error
 
 
 @contextlib.contextmanager
-def _run_folder(out: Path, record: Record, agent: Any) -> Iterator[Path]:
+def _run_folder(out: Path, run: Run, agent: Any) -> Iterator[Path]:
     """A new folder, which is taken away again if the run fails before its first step."""
+    env = str(run.env)
     missing = [path for path in (out, *out.parents) if not path.exists()]
-    folder = new_folder(out, record.algo, Path(record.env).stem if is_csv(record.env) else record.env)
+    folder = new_folder(out, run.algo.name, Path(env).stem if is_csv(env) else env)
     try:
         yield folder
     except BaseException:
@@ -110,16 +114,16 @@ def _run_folder(out: Path, record: Record, agent: Any) -> Iterator[Path]:
         raise
 
 
-def _needs_trust(record: Record) -> bool:
-    return record.algo == "dqn" or module_of(record.env) is not None
+def _needs_trust(run: Run) -> bool:
+    return not run.algo.tabular or module_of(str(run.env)) is not None
 
 
-def _learn_from_the_start(agent: Any, record: Record, folder: Path, progress: bool) -> None:
-    learn = functools.partial(agent.learn, record.total_timesteps, total_episodes=record.total_episodes)
-    learn_and_keep(agent, learn, folder, progress, _needs_trust(record))
+def _learn_from_the_start(agent: Any, run: Run, folder: Path, progress: bool) -> None:
+    learn = functools.partial(agent.learn, **run.budget)
+    learn_and_keep(agent, learn, folder, progress, _needs_trust(run))
 
 
-def _conclude(agent: Any, record: Record, folder: Path) -> None:
+def _conclude(agent: Any, run: Run, folder: Path) -> None:
     click.echo(f"Learned for {agent.num_timesteps:,} steps and {agent.num_episodes:,} episodes ({agent.last_backend})")
     files = [AGENT, SETTINGS]
     try:
@@ -127,7 +131,7 @@ def _conclude(agent: Any, record: Record, folder: Path) -> None:
             from tdmc_agents.plots import plot_learning_curves
             from tdmc_agents.plots.style import save_figure
 
-            figure = plot_learning_curves({record.algo: agent}, window=100, title=Path(record.env).name)
+            figure = plot_learning_curves({run.algo.name: agent}, window=100, title=Path(str(run.env)).name)
             save_figure(figure, folder / CURVE)
             files.append(CURVE)
         else:
@@ -137,31 +141,31 @@ def _conclude(agent: Any, record: Record, folder: Path) -> None:
             )
     finally:
         click.echo(f"Saved in {folder}: {', '.join(files)} and TensorBoard logs")
-    with record.make_env() as env:
+    with run.make_env() as env:
         report(agent, env, 100 if agent.last_backend == "compiled" else 20, greedy=acts_greedily(agent))
 
 
-def _start(record: Record, out: Path, progress: bool) -> None:
-    agent = _make_agent(record)
+def _start(run: Run, out: Path, progress: bool) -> None:
+    agent = _make_agent(run)
     # The defaults are recorded too, since a later release may have others.
-    settings = {name: value for name, value in agent.settings.items() if name != "tensorboard_log"} | record.settings
-    with _run_folder(out, record, agent) as folder:
-        dataclasses.replace(record, settings=settings).write(folder)
+    settings = {name: value for name, value in agent.settings.items() if name != "tensorboard_log"}
+    with _run_folder(out, run, agent) as folder:
+        write_run(dataclasses.replace(run, settings=settings | dict(run.settings)), folder)
         with alone_in(folder):
-            _learn_from_the_start(agent, record, folder, progress)
-            _conclude(agent, record, folder)
+            _learn_from_the_start(agent, run, folder, progress)
+            _conclude(agent, run, folder)
 
 
 def _resume(folder: Path, trust: bool, progress: bool) -> None:
-    record = Record.read(folder, trust)
+    run = read_run(folder, trust)
     with alone_in(folder):
         if not (folder / AGENT).exists():
             click.echo(f"The run in {folder} ended before its first save, so it starts again")
-            agent = _make_agent(record)
-            _learn_from_the_start(agent, record, folder, progress)
+            agent = _make_agent(run)
+            _learn_from_the_start(agent, run, folder, progress)
         else:
-            agent = load_agent(folder / AGENT, trust, record.make_env())
-            if not record.made(agent):
+            agent = load_agent(folder / AGENT, trust, run.make_env())
+            if not is_agent_of(run, agent):
                 raise ValueError(
                     f"{folder / AGENT} is not the agent that this run saved, so it may have learned in another "
                     "environment. Go on with it in Python, or make the run again with --repeat."
@@ -169,12 +173,12 @@ def _resume(folder: Path, trust: bool, progress: bool) -> None:
             if agent.num_timesteps >= agent.budget.steps or agent.num_episodes >= agent.budget.last_episode:
                 click.echo(f"The run in {folder} is already complete")
             else:
-                if agent.name == "dqn" and (folder / REPLAY).is_file():
+                if not agent.tabular and (folder / REPLAY).is_file():
                     agent.load_replay_buffer(folder / REPLAY)
-                click.echo(f"Resuming {record.algo} on {record.env} from step {agent.num_timesteps:,}")
+                click.echo(f"Resuming {run.algo.name} on {run.env} from step {agent.num_timesteps:,}")
                 rewind(folder, agent.num_timesteps)
-                learn_and_keep(agent, agent.resume, folder, progress, _needs_trust(record))
-        _conclude(agent, record, folder)
+                learn_and_keep(agent, agent.resume, folder, progress, _needs_trust(run))
+        _conclude(agent, run, folder)
 
 
 def _refuse_others(option: str, *allowed: str) -> None:
@@ -186,7 +190,7 @@ def _refuse_others(option: str, *allowed: str) -> None:
 
 
 @command
-@click.option("--env", metavar="ID|CSV", help="A Gymnasium id, or a CSV file of transitions.")
+@click.option("--env", metavar="ID|CSV", help=ENV_HELP)
 @click.option("--algo", default="q-learning", metavar="NAME", help="The agent: one of those listed below.")
 @click.option("--timesteps", type=Count(), help="Steps to learn for.  [default: the preset's, or 2e6; 1e5 for dqn]")
 @click.option("--episodes", type=Count(), help="Episodes to learn for. --timesteps is then only a cap.")
@@ -234,7 +238,7 @@ def main(
         _resume(resume, trust, progress)
     elif repeat is not None:
         _refuse_others("--repeat", "--out")
-        _start(Record.read(repeat, trust), out, progress)
+        _start(read_run(repeat, trust), out, progress)
     elif env is None:
         raise click.UsageError("Say where to learn, as in --env FrozenLake-v1.")
     else:
@@ -242,7 +246,7 @@ def main(
         _start(_plan(algo, env, preset, seed, env_args=env_args, settings=settings, **budget), out, progress)
 
 
-_names = ", ".join([*sorted(ALGORITHMS), "dqn"])
+_names = ", ".join(sorted(algorithm_names()))
 main.epilog = "\b\n" + textwrap.fill(f"Agents: {_names}.", 76, break_on_hyphens=False)
 
 if __name__ == "__main__":

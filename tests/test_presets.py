@@ -1,4 +1,3 @@
-import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +6,6 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from gym_tdmc.making import make_env
 from tdmc_agents import SARSA, EpsilonGreedy, QLearning, Softmax, VisitCount, train_many
 from tdmc_agents.presets import PRESET_NAMES, find_preset, from_preset, list_presets
 from tdmc_agents.sweeps.sweep import sweep
@@ -29,8 +27,8 @@ SWEPT = [(algo, env) for algo, env in list_presets() if algo != "dqn"]
 
 def runs_of(algo, env, seeds=UNSEEN, name="tuned", **arguments):
     preset = find_preset(algo, env, name)
-    make = functools.partial(make_env, env, **preset.env_args)
-    return train_many(algo, make, seeds, n_jobs=1, keep="summary", **preset.budget, **preset.settings, **arguments)
+    arguments |= {"env_args": preset.env_args, **preset.budget, **preset.settings}
+    return train_many(algo, env, seeds, n_jobs=1, keep="summary", **arguments)
 
 
 def edges_of(env):

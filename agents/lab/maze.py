@@ -38,10 +38,12 @@ def protocol(first: TabularMDP, changed: TabularMDP, epsilon: Any, steps: int, p
     ]
 
 
-PROTOCOLS = {
-    "latent": lambda: protocol(latent_maze(), latent_maze(rewarded=True), 1.0, 20_000, BESIDE_THE_GOAL),
-    "detour": lambda: protocol(detour_maze(), detour_maze(blocked=True), Linear(1, 0.1, 0.5), 10_000, BESIDE_THE_WALL),
-}
+def experiments() -> dict[str, tuple[TabularMDP, TabularMDP, Any, int, int]]:
+    """The arguments of each `protocol`."""
+    return {
+        "latent": (latent_maze(), latent_maze(rewarded=True), 1.0, 20_000, BESIDE_THE_GOAL),
+        "detour": (detour_maze(), detour_maze(blocked=True), Linear(1, 0.1, 0.5), 10_000, BESIDE_THE_WALL),
+    }
 
 
 def shortest_way(maze: TabularMDP) -> int:
@@ -50,9 +52,8 @@ def shortest_way(maze: TabularMDP) -> int:
 
 def run(agents: Mapping[str, Subjects], seeds: int, **options: Any) -> Report:
     results = Results()
-    for name, make in PROTOCOLS.items():
-        phases = make()
-        found, best = run_protocol(phases, agents, seeds, **options), shortest_way(phases[1].revalued_env)
+    for name, (first, changed, *rest) in experiments().items():
+        found, best = run_protocol(protocol(first, changed, *rest), agents, seeds, **options), shortest_way(changed)
         for agent in agents:
             for group in (DEVALUED, CONTROL):
                 found.measures[agent, group, "probe", "pass"] = (

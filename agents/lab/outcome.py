@@ -17,7 +17,7 @@ from tdmc_agents.lab.paradigm import Lineup, Report, figure
 from tdmc_agents.lab.phases import CONTROL, DEVALUED, Phase
 from tdmc_agents.lab.protocol import Subjects, run_protocol
 from tdmc_agents.lab.results import Results
-from tdmc_agents.presets import Preset, find_preset
+from tdmc_agents.presets import required_preset
 
 AGENTS = ["value-iteration", "model-based", "dyna-q", "successor-representation", "q-learning", "sarsa", "monte-carlo"]
 STEP_SIZE_FORM = "monte-carlo, step 0.1"
@@ -28,11 +28,11 @@ TRIAL_SUBJECTS = 10
 """A table of trials covers this many subjects, since each makes tens of thousands of choices."""
 
 
-def cast(task: Task) -> Lineup:
+def lineup(task: Task) -> Lineup:
     """The classic settings. Other tasks explore more at first, break ties at random, and cap each step's planning."""
     classic = task.name == RANDOM_MDP
     planners = {} if classic else {"planning_steps": 10}
-    network = (find_preset("dqn", RANDOM_MDP) or Preset()).settings
+    network = required_preset("dqn", RANDOM_MDP).settings
     return Lineup(
         [name for name in AGENTS if task.mdp is not None or name != "value-iteration"],
         {
@@ -54,12 +54,12 @@ def cast(task: Task) -> Lineup:
 def agents_for(
     task: Task, algos: Iterable[Any] = (), settings: Mapping[str, Any] | None = None, dqn_seeds: int = 3
 ) -> dict[str, Subjects]:
-    """The cast, with Monte Carlo in both its forms, and fewer seeds for DQN."""
+    """The lineup, with Monte Carlo in both its forms, and fewer seeds for DQN."""
     agents = {}
-    for label, each in cast(task).choose(algos, settings).items():
-        agents[label] = dataclasses.replace(each, most=dqn_seeds) if label == "dqn" else each
+    for label, each in lineup(task).choose(algos, settings).items():
+        agents[label] = each if each.algo.tabular else dataclasses.replace(each, most=dqn_seeds)
         if label == "monte-carlo" and each.settings["learning_rate"] == VisitCount():
-            agents[STEP_SIZE_FORM] = Subjects(each.algo, {**each.settings, "learning_rate": 0.1})
+            agents[STEP_SIZE_FORM] = each.updated(settings={"learning_rate": 0.1})
     return agents
 
 

@@ -19,8 +19,7 @@ from gym_tdmc.making import make_env
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.lab.measures import OutcomeShare, Reach, Return
 from tdmc_agents.lab.phases import Devaluation
-from tdmc_agents.measures import Regret, Value, Yardstick
-from tdmc_agents.measures.cohort import Measure
+from tdmc_agents.measures import Measure, Regret, Value, Yardstick
 from tdmc_agents.planning import solve
 
 RANDOM_MDP = "TDMC-RandomMDP-v0"

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from gym_tdmc.checks import suggestion
-from tdmc_agents.bases.control import EPSILON_KEYWORDS, ControlAgent
+from tdmc_agents.bases.control import ControlAgent
 from tdmc_agents.core.algorithms import algorithm, default_settings
 from tdmc_agents.lab.phases import CONTROL
 from tdmc_agents.lab.protocol import Subjects
 from tdmc_agents.lab.results import Results
 from tdmc_agents.measures.statistics import share
+from tdmc_agents.run import Algo, rivals_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,23 +60,18 @@ class Lineup:
     own: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     explores_by_phase: bool = False
 
-    def choose(self, algos: Iterable[Any] = (), settings: Mapping[str, Any] | None = None) -> dict[str, Subjects]:
+    def choose(self, algos: Iterable[Algo] = (), settings: Mapping[str, Any] | None = None) -> dict[str, Subjects]:
         """The named agents, or the default ones. `settings` go to those that have them, over the paradigm's."""
         classes, changes = [algorithm(algo) for algo in algos or self.default], dict(settings or {})
         keywords = list(dict.fromkeys(key for cls in classes for key in default_settings(cls)))
         for key in changes.keys() - keywords:
             raise TypeError(f"None of these agents has the setting {key!r}. {suggestion(key, keywords)}")
-        if self.explores_by_phase and changes.keys() & {"exploration", *EPSILON_KEYWORDS}:
+        if self.explores_by_phase and changes.keys() & {"exploration", *rivals_of(["exploration"])}:
             raise TypeError("This paradigm sets the exploration of each phase. To change that, write a protocol.")
-        if "seed" in changes:
-            raise TypeError("Each subject has a seed of its own, so seed cannot be set")
-        common = {k: v for k, v in self.common.items() if k != "exploration" or not changes.keys() & EPSILON_KEYWORDS}
         agents = {}
         for cls in classes:
-            if not issubclass(cls, ControlAgent) and cls.name != "dqn":
+            if cls.tabular and not issubclass(cls, ControlAgent):
                 raise ValueError(f"{cls.name} only predicts values, and these experiments are about choices")
-            merged = {**common, **self.own.get(cls.name, {}), **changes, **PLANNERS.get(cls.name, {})}
-            agents[cls.name] = Subjects(
-                cls, {key: value for key, value in merged.items() if key in default_settings(cls)}
-            )
+            in_turn = self.common, self.own.get(cls.name, {}), changes, PLANNERS.get(cls.name, {})
+            agents[cls.name] = functools.reduce(Subjects.offered, in_turn, Subjects(cls))
         return agents

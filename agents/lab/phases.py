@@ -12,10 +12,10 @@ from gym_tdmc import RewardDevaluation, StartIn
 from gym_tdmc.any_env.copying import faithful
 from gym_tdmc.any_env.layers import Env, time_limit
 from gym_tdmc.checks import checked_number
-from gym_tdmc.making import make_env
+from gym_tdmc.making import EnvSource, make_env
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.core.budget import Budget
-from tdmc_agents.measures.cohort import Measure
+from tdmc_agents.measures import Measures
 
 DEVALUED, CONTROL, EVERYONE = "devalued", "control", "all"
 
@@ -39,6 +39,7 @@ class Phase:
     Attributes:
         env: The task from now on: anything that `make_env` takes. The first phase needs one.
         revalued_env: The task from now on, for the devalued group only.
+        env_args: The arguments of this phase's `env` and `revalued_env`.
         devalue: A devaluation from now on, for the devalued group only.
         settings: New settings from now on, for the agents that have them.
         replays: The replay budget of a rest.
@@ -51,9 +52,10 @@ class Phase:
     """
 
     name: str
-    env: Any = None
+    env: EnvSource | None = None
     _: KW_ONLY
-    revalued_env: Any = None
+    revalued_env: EnvSource | None = None
+    env_args: Mapping[str, Any] = field(default_factory=dict)
     devalue: Devaluation | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     replays: int = 0
@@ -63,7 +65,7 @@ class Phase:
     max_episode_steps: int | None = None
     learning: bool = True
     extinction: bool = False
-    track: Mapping[str, Measure] = field(default_factory=dict)
+    track: Measures = ()
     points: int | Sequence[int] = 1
 
     def __getstate__(self) -> dict[str, Any]:
@@ -82,6 +84,8 @@ def groups_of(phases: Sequence[Phase]) -> tuple[str, ...]:
         raise ValueError(f"Each phase needs a name of its own, not {[phase.name for phase in phases]}")
     for phase in phases:
         checked_number("replays", phase.replays, int, 0)
+        if phase.env_args and phase.env is None and phase.revalued_env is None:
+            raise ValueError(f"The phase {phase.name!r} has env_args, so it needs an env to give them to")
     devalues = any(phase.devalue is not None or phase.revalued_env is not None for phase in phases)
     return (DEVALUED, CONTROL) if devalues else (EVERYONE,)
 
@@ -93,7 +97,7 @@ def environments(phases: Sequence[Phase], group: str) -> list[Env]:
     for phase in phases:
         given = phase.revalued_env if group == DEVALUED and phase.revalued_env is not None else phase.env
         if given is not None:
-            task = make_env(given)
+            task = make_env(given, **phase.env_args)
         devaluations += [phase.devalue] if phase.devalue and group == DEVALUED else []
         env = task if phase.starts is None else StartIn(task, phase.starts)
         for change in devaluations:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -13,23 +13,21 @@ from gym_tdmc.any_env.layers import Env
 from gym_tdmc.checks import check_size, suggestion
 from tdmc_agents.core.algorithms import algorithm, check_settings, default_settings
 from tdmc_agents.core.learner import Learner
-from tdmc_agents.lab.measures import greedy_policy, takes_policies
+from tdmc_agents.lab.measures import greedy_policy
 from tdmc_agents.lab.phases import DEVALUED, Phase, environments, groups_of
 from tdmc_agents.lab.results import Results
 from tdmc_agents.lab.trials import CHOICE, Experimenter, Notebook
-from tdmc_agents.many.batched import can_batch
-from tdmc_agents.many.jobs import checked_seeds, over_seeds
-from tdmc_agents.measures import Scale, named_measures, scale_of
-from tdmc_agents.measures.cohort import Cohort, Measure, checkpoints
-from tdmc_agents.run import Run
+from tdmc_agents.many.seeds import checked_seeds, over_seeds
+from tdmc_agents.measures import Measure, Measures, Scale, named_measures
+from tdmc_agents.measures.cohort import Cohort, checkpoints
+from tdmc_agents.run import Agents, Run, labelled_runs
 
 
 @dataclass(frozen=True)
-class Subjects:
-    """An agent class or its name, with its settings. `most` caps how many of the seeds it runs."""
+class Subjects(Run):
+    """An agent with its settings. The phases give the rest of its run. `most` caps how many of the seeds it has."""
 
-    algo: Any
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
     most: int | None = None
 
 
@@ -41,6 +39,8 @@ class _Course:
     group: str
     phases: Sequence[Phase]
     envs: Sequence[Env]
+    tracks: Sequence[Mapping[str, Measure]]
+    """Each phase's, since a name that a user has registered means nothing on a worker."""
     measures: Mapping[str, Measure]
     trials: bool
 
@@ -49,21 +49,19 @@ class _Course:
         for index, phase in enumerate(self.phases):
             if index and self.envs[index] is not self.envs[index - 1]:
                 cohort.set_env(self.envs[index])
-            if settings := {
-                key: value for key, value in phase.settings.items() if key in default_settings(cohort.design.algo)
-            }:
+            if settings := Run(cohort.run.algo).offered(phase.settings).settings:
                 cohort.configure(**settings)
             if phase.devalue is not None and phase.devalue.told and self.group == DEVALUED:
                 cohort.revalue(phase.devalue.outcomes, phase.devalue.value, scale=phase.devalue.scale)
             if phase.replays:
                 cohort.rest(phase.replays)
-            track = named_measures(phase.track)
+            track = self.tracks[index]
             measured = {**self.measures, **{f"{name} curve": each for name, each in track.items()}}
-            scales = {name: scale_of(each, cohort.env, cohort.gamma) for name, each in measured.items()}
+            scales = {name: each.scale_in(cohort.env, cohort.gamma) for name, each in measured.items()}
             scales.setdefault("episode return", Scale.of_rewards(cohort.env))
             taken = self.act(cohort, phase, track, results)
             for name, each in self.measures.items():
-                taken[name] = np.array(each(cohort))
+                taken[name] = each(cohort)
                 if (tolerance := scales[name].tolerance) is not None:
                     taken[f"{name} near optimum"] = taken[name] <= tolerance
             results.scales |= {(self.label, self.group, phase.name, name): scale for name, scale in scales.items()}
@@ -77,16 +75,16 @@ class _Course:
             Learner if plain else functools.partial(Experimenter, learning=phase.learning, notebook=notebook)
         )
         points = checkpoints(budget, phase.points)
-        deferred = {name: each for name, each in track.items() if takes_policies(each)}
+        deferred = {name: each for name, each in track.items() if each.takes_policies}
         tracked = cohort.learn(budget, points, {**track, **dict.fromkeys(deferred, greedy_policy)})
-        tracked |= {name: each(cohort, policies=tracked[name]) for name, each in deferred.items()}  # type: ignore[call-arg]
+        tracked |= {name: each(cohort, policies=tracked[name]) for name, each in deferred.items()}
         taken = {f"{name} curve": values for name, values in tracked.items()}
         if tracked:
             results.points[phase.name] = np.append(0, points)
         if budget.steps and phase.learning:
             cohort.hold_schedules()
         if budget.steps:
-            episodes, returns, steps = cohort.ledger.sums.sum(axis=2)
+            episodes, returns, steps = cohort.tally.sums.sum(axis=2)
             with np.errstate(invalid="ignore"):
                 taken |= {
                     "episodes": episodes,
@@ -100,29 +98,30 @@ class _Course:
         return taken
 
 
-def _check(designs: Mapping[str, Run], phases: Sequence[Phase], envs: Iterable[Env], trials: bool) -> None:
+def _check(runs: Mapping[str, Run], phases: Sequence[Phase], envs: Sequence[Env], trials: bool) -> None:
     """Fail before any work."""
-    keywords = [key for design in designs.values() for key in default_settings(design.algo)]
-    for key in {key for phase in phases for key in phase.settings} - {
-        *keywords,
-        *default_settings(algorithm("q-learning")),
-    }:
+    keywords = [key for run in runs.values() for key in default_settings(run.algo)]
+    # A protocol that sets what most agents have also serves an agent that lacks it.
+    known = {*keywords, *default_settings(algorithm("q-learning"))}
+    for key in {key for phase in phases for key in phase.settings} - known:
         raise TypeError(f"No agent has the setting {key!r}. {suggestion(key, keywords)}")
-    for label, design in designs.items():
-        check_settings(design.algo, design.settings)
-        if design.algo.tabular:
-            agent = design.make_agent(0, design.source)
+    for label, run in runs.items():
+        check_settings(run.algo, run.settings)
+        if "seed" in run.settings:
+            raise TypeError("Each subject has a seed of its own, so seed cannot be set")
+        if run.algo.tabular:
+            agent = run.make_agent(0, envs[0])
             for env in envs:
-                agent._check_spaces(env)
+                agent.set_env(env)
         elif trials or any(phase.budget.steps and not phase.learning for phase in phases):
             raise ValueError(f"{label} is not a tabular agent, so it cannot act in a probe or give a table of trials")
 
 
 def run_protocol(
     phases: Sequence[Phase],
-    agents: Mapping[str, Subjects] | Iterable[Any],
+    agents: Agents,
     seeds: int | Iterable[int] = 100,
-    measures: Mapping[str, Measure | str] | None = None,
+    measures: Measures = (),
     *,
     trials: bool = False,
     groups: Iterable[str] | None = None,
@@ -130,27 +129,22 @@ def run_protocol(
 ) -> Results:
     """Run one subject for each seed, agent and group through the phases, and take `measures` after each phase.
 
-    `agents` maps labels to `Subjects`, or lists agent classes or names. If a phase devalues anything there are two
-    groups, "devalued" and "control", with the same seeds. `trials` records every choice.
+    `agents` maps labels to `Subjects` or other `Run`s, or lists agent classes or names. If a phase devalues anything
+    there are two groups, "devalued" and "control", with the same seeds. `trials` records every choice.
     """
-    listed = checked_seeds(seeds)
-    if not isinstance(agents, Mapping):
-        agents = {algorithm(algo).name: Subjects(algo) for algo in agents}
+    listed, runs, named = checked_seeds(seeds), labelled_runs(agents), named_measures(measures or ())
     envs = {group: environments(phases, group) for group in groups_of(phases) if groups is None or group in groups}
-    first = next(iter(envs.values()))[0]
-    designs = {label: Run(algorithm(each.algo), first, dict(each.settings)) for label, each in agents.items()}
-    _check(designs, phases, [env for course in envs.values() for env in course], trials)
+    _check(runs, phases, [env for course in envs.values() for env in course], trials)
     if trials:
-        least = sum(phase.episodes or phase.steps or 0 for phase in phases) * len(listed) * len(agents) * len(envs)
+        least = sum(phase.episodes or phase.steps or 0 for phase in phases) * len(listed) * len(runs) * len(envs)
         check_size(least * CHOICE.itemsize, "The table of trials", "Ask for fewer subjects")
     steps = sum(phase.budget.expected_steps for phase in phases)
-    results = Results()
-    for label, each in agents.items():
+    results, tracks = Results(), [named_measures(phase.track) for phase in phases]
+    for label, run in runs.items():
+        own_seeds = listed[: run.most] if isinstance(run, Subjects) else listed
         for group, course in envs.items():
-            design = Run(designs[label].algo, course[0], designs[label].settings)
-            work = _Course(label, group, phases, course, named_measures(measures or {}), trials)
-            stack = all(can_batch(design, env) for env in course)
-            blocks = over_seeds(work, design, course[0], listed[: each.most], steps, n_jobs, stack=stack)
+            work = _Course(label, group, phases, course, tracks, named, trials)
+            blocks = over_seeds(work, run.in_env(course[0]), course, own_seeds, steps, n_jobs, uses=[named, tracks])
             results.include(Results.pooled(blocks), "")
     for phase in phases:
         done = [values.min() for key, values in results.measures.items() if key[2:] == (phase.name, "episodes")]

@@ -1,54 +1,59 @@
-"""`compare`, and `Comparison`, which is what it returns."""
+"""`compare`: several runs on the same seeds."""
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gym_tdmc.any_env.layers import Env, time_limit
 from gym_tdmc.checks import checked_number, one_of
 from gym_tdmc.dynamics.models import NoModelError
-from gym_tdmc.making import GRID_ARGUMENTS
+from gym_tdmc.making import EnvSource
 from gym_tdmc.mdp.model import TabularMDP
-from tdmc_agents.core.algorithms import algorithm, check_settings, default_settings
+from tdmc_agents.core.algorithms import check_settings, default_settings
 from tdmc_agents.core.budget import Budget, StepCapWarning
-from tdmc_agents.many.jobs import check_unlogged, checked_seeds, env_and_maker
+from tdmc_agents.many.seeds import check_unlogged, checked_seeds
 from tdmc_agents.many.train_many import train_many
-from tdmc_agents.measures import MEASURES, Regret, Score
-from tdmc_agents.measures.cohort import Measure
+from tdmc_agents.measures import MEASURES, Measures, one_measure
 from tdmc_agents.measures.evaluation import STEP_CAP
 from tdmc_agents.presets import Preset, find_preset
 from tdmc_agents.results.comparison import Comparison
+from tdmc_agents.run import Agents, Run, labelled_runs, merged, without_cells
 
-if TYPE_CHECKING:
-    pass
-
-CURVES = ("regret", "episode_regret", "score", "return")
 CURVE_EPISODES = 10
 SHARES = np.geomspace(1e-3, 1, 31)
 """Where in the budget the curves are measured. Agents differ in speed by factors, so these are even on a log scale."""
 
 
-def _own_settings(algos: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Shares out `name` and `algo.name`. A network's rates are on another scale, so it shares only gamma."""
-    own: dict[str, dict[str, Any]] = {name: {} for name in algos}
-    for key in sorted(settings, key=lambda key: "." in key):
-        owner, _, setting = key.rpartition(".")
+def _shared_out(runs: Mapping[str, Run], settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each run's settings: those for all, then its own, and then those that have its label, as in `sarsa.gamma`.
+
+    A network's rates are on another scale, so among tabular agents it shares only gamma.
+    """
+    shared: dict[str, dict[str, Any]] = {label: {} for label in runs}
+    labelled: dict[str, dict[str, Any]] = {label: {} for label in runs}
+    for key, value in settings.items():
+        owner, _, name = key.rpartition(".")
         if owner:
-            spelled = {name.replace("_", "-"): name for name in algos}
-            takers = [spelled[one_of(f"The agent in {key!r}", owner.replace("_", "-"), spelled)]]
-        else:
-            tabular = [name for name, algo in algos.items() if algo.tabular or setting == "gamma"]
-            takers = [name for name in tabular if setting in default_settings(algos[name])] or tabular or list(algos)
-        check_unlogged({setting: None})
-        for name in takers:
-            check_settings(algos[name], {setting: None})
-            own[name][setting] = settings[key]
-    return own
+            spelled = {label.replace("_", "-"): label for label in runs}
+            labelled[spelled[one_of(f"The agent in {key!r}", owner.replace("_", "-"), spelled)]][name] = value
+            continue
+        tabular = [label for label, run in runs.items() if run.algo.tabular or name == "gamma"]
+        for label in [each for each in tabular if name in default_settings(runs[each].algo)] or tabular or runs:
+            shared[label][name] = value
+    return {label: merged(merged(shared[label], run.settings), labelled[label]) for label, run in runs.items()}
+
+
+def _completed(run: Run, env: EnvSource, env_args: Mapping[str, Any], presets: bool) -> Run:
+    """A run with an environment and, unless it had one already, with a preset's arguments, settings and budget."""
+    if run.env is not None:
+        return run
+    arguments = merged(env_args if run.algo.tabular else without_cells(env_args), run.env_args)
+    preset = find_preset(run.algo, env, env_args=arguments) if presets else None
+    return (preset or Preset(run.algo, {}, env, arguments)).updated(**run.budget)
 
 
 def _has_model(env: Env) -> bool:
@@ -60,8 +65,8 @@ def _has_model(env: Env) -> bool:
 
 
 def compare(
-    algos: Iterable[Any],
-    env: str | os.PathLike[str],
+    algos: Agents,
+    env: EnvSource,
     seeds: int | Iterable[int] = 100,
     total_timesteps: int | None = None,
     *,
@@ -70,7 +75,7 @@ def compare(
     presets: bool = True,
     settings: Mapping[str, Any] | None = None,
     env_args: Mapping[str, Any] | None = None,
-    curve: str | None = None,
+    curve: Measures | None = None,
     score_episodes: int = 100,
     n_jobs: int = -1,
     progress_bar: bool = False,
@@ -78,65 +83,62 @@ def compare(
     """Train each agent on many seeds, with its tuned preset, and score its greedy policy.
 
     Args:
-        env: An id or a CSV file. DQN sees it without the grid that tabular agents need.
-        total_timesteps, total_episodes: Every agent's budget. By default the tabular agents share the largest of
-            their presets' budgets, and DQN has its own.
+        algos: Agents or `Run`s, or a mapping from labels to those or to (algo, settings). A `Run` that has an
+            environment, such as a sweep's `best`, is whole: it takes neither `env`, `env_args` nor a preset.
+        env: An id, a CSV file, a model, an environment to copy, or a function that makes one. DQN sees it without
+            the cells that tabular agents get from `env_args` or a preset.
+        total_timesteps, total_episodes: Every agent's budget. By default a `Run` keeps its own, the other tabular
+            agents share the largest of their presets' budgets, and DQN has its preset's.
         dqn_seeds: DQN trains on only the first so many seeds.
-        settings: `name` goes to each tabular agent that has it, "gamma" to DQN too, and `algo.name` to one agent.
-        curve: What to follow through training: "regret" where there is a model, else "score"; or "return" or
-            "episode_regret".
+        settings: `name` goes to each tabular agent that has it, "gamma" to DQN too, and `label.name` to one agent.
+        curve: What to follow through training: "regret" where there is a model, else "score"; or any other measure.
     """
-    if not isinstance(env, str | os.PathLike):
-        raise TypeError(f"Each agent may need its own grid, so give an id or a CSV file, and not {env!r}")
-    env, listed, n_dqn = os.fspath(env), checked_seeds(seeds), checked_number("dqn_seeds", dqn_seeds, int, 1)
-    given = [algorithm(algo) for algo in ([algos] if isinstance(algos, str) else algos)]
-    if not given or len(classes := {algo.name: algo for algo in given}) < len(given):
-        raise ValueError(f"Give one or more agents, each with a name of its own, not {[algo.name for algo in given]}")
-    own, chosen = _own_settings(classes, settings or {}), {}
-    for name, algo in classes.items():
-        arguments = {k: v for k, v in (env_args or {}).items() if algo.tabular or k not in GRID_ARGUMENTS}
-        preset = (find_preset(name, env) if presets else None) or Preset()
-        chosen[name] = preset.updated(arguments, own[name], total_timesteps, total_episodes)
+    listed, n_dqn = checked_seeds(seeds), checked_number("dqn_seeds", dqn_seeds, int, 1)
+    given, chosen = labelled_runs(algos), {}
+    for label, own in _shared_out(given, settings or {}).items():
+        check_unlogged(own)
+        check_settings(given[label].algo, own)
+        run = _completed(given[label], env, env_args or {}, presets)
+        chosen[label] = run.updated(None, own, total_timesteps, total_episodes)
 
     # Everything is made once before anything trains, so that a mistake in the last agent wastes no time.
-    envs, makers = {}, {}
-    for name, preset in chosen.items():
-        envs[name], makers[name] = env_and_maker(env, preset.env_args)
-    gammas = [classes[name](envs[name], **chosen[name].settings).gamma for name in classes]
-    if any(not any(preset.budget.values()) for preset in chosen.values()):
+    envs = {label: run.portable()[1] for label, run in chosen.items()}
+    gammas = [run.make_agent(None, envs[label]).gamma for label, run in chosen.items()]
+    if not all(any(run.budget.values()) for run in chosen.values()):
         raise ValueError(f"No preset gives a budget on {env}, so give one in timesteps or in episodes")
-    tabular = [name for name, algo in classes.items() if algo.tabular]
-    budgets = sorted((chosen[name].budget for name in tabular), key=lambda budget: Budget.of(**budget).expected_steps)
-    chosen |= {name: chosen[name].updated(**budgets[-1]) for name in tabular}
+    sharing = [label for label, run in given.items() if run.algo.tabular and not run.has_budget]
+    budgets = sorted((chosen[label].budget for label in sharing), key=lambda each: Budget.of(**each).expected_steps)
+    chosen |= {label: chosen[label].updated(**budgets[-1]) for label in sharing}
 
     gamma = max(gammas) if all(map(_has_model, envs.values())) else None
-    curve = one_of("curve", curve or ("score" if gamma is None else "regret"), CURVES)
-    if curve.endswith("regret") and gamma is None:
-        raise NoModelError(f"Regret needs a model, and {env} has none. Follow the score or the return.")
+    curve, followed = one_measure(curve or ("score" if gamma is None else "regret"))
+    if followed.needs_model and gamma is None:
+        raise NoModelError(f"{curve.capitalize()} needs a model, and {env} has none. Follow the score or the return.")
     # The exact figures cost a pass over the model for each step of the limit.
     episodic = gamma is not None and all(time_limit(each) <= STEP_CAP for each in envs.values())
-    final: dict[str, Measure] = {"score": Score(score_episodes)}
-    final |= {} if gamma is None else {"regret": Regret(gamma)}
-    final |= {name: MEASURES[name] for name in ("episode_return", "episode_regret") if episodic}
-    track: dict[str, Measure] = {"seconds": MEASURES["seconds"]}
-    if curve != "return":
-        track[curve] = Score(CURVE_EPISODES) if curve == "score" else (MEASURES | final)[curve]
+    names = ["score"] if gamma is None else ["score", "regret"]
+    names += ["episode_return", "episode_regret"] if episodic else []
+    final = {name: MEASURES[name].on_terms(gamma, score_episodes) for name in names}
+    track = {"seconds": MEASURES["seconds"]}
+    if not followed.tallied:
+        track[curve] = followed.on_terms(gamma, CURVE_EPISODES)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*no finite score", StepCapWarning)  # the table says so
         runs = {
-            name: train_many(
-                classes[name],
-                makers[name],
-                listed if name in tabular else listed[:n_dqn],
-                **preset.budget,
+            label: train_many(
+                run.algo,
+                run.env,  # type: ignore[arg-type]
+                listed if run.algo.tabular else listed[:n_dqn],
+                **run.budget,
+                env_args=run.env_args,
                 n_jobs=n_jobs,
                 keep="summary",
-                points=np.ceil(SHARES * (preset.total_episodes or preset.total_timesteps or 0)).astype(int).tolist(),
+                points=np.ceil(SHARES * (run.total_episodes or run.total_timesteps or 0)).astype(int).tolist(),
                 track=track,
                 final=final,
                 progress_bar=progress_bar,
-                **preset.settings,
+                **run.settings,
             )
-            for name, preset in chosen.items()
+            for label, run in chosen.items()
         }
     return Comparison(runs, chosen, curve, gamma, episodic)

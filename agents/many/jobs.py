@@ -1,134 +1,123 @@
-"""Running one function on cohorts that cover a list of seeds: in threads, in processes or on a cluster."""
+"""The one runner of jobs: in threads, in processes or on a cluster. A job can be any work, not only training."""
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
-import itertools
 import math
+import sys
 import threading
+import traceback
 import uuid
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from pathlib import PurePath
+from types import FrameType
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import gymnasium as gym
 
-from gym_tdmc.any_env.copying import copy_env
-from gym_tdmc.any_env.layers import Env
-from gym_tdmc.any_env.vectors import is_vector
-from gym_tdmc.checks import checked_number, max_bytes
-from gym_tdmc.compiler.batch import bytes_per_copy
-from gym_tdmc.dynamics.base import NotCompilableError
-from gym_tdmc.dynamics.world import World
-from gym_tdmc.making import is_csv, make_env
-from tdmc_agents.bases.agent import Agent
-from tdmc_agents.core.algorithms import algorithm, check_settings
-from tdmc_agents.drivers.training import LONG_RUN, refusal_to_compile, stepped_warning
-from tdmc_agents.many.batched import BatchedCohort, can_batch, compiles
-from tdmc_agents.many.single import SingleCohort
-from tdmc_agents.measures.cohort import Cohort
-from tdmc_agents.run import Run
+from gym_tdmc.checks import checked_number
+from gym_tdmc.compiler.identity import OUR_PACKAGES, Identity
+from tdmc_agents.many.store import StoreWarning
 
 T = TypeVar("T")
-STEPS_A_BLOCK, BYTES_A_BLOCK, SEEDS_A_BLOCK = 50_000_000, 96 * 2**20, 2500
-SOLO_STEPS_A_BLOCK = 100_000
-BYTES_A_SEED = 2048
-"""About the least that the curves and measures of one seed take."""
-Task = Callable[[threading.Event | None], T]
-"""A job for a worker. It gives up once the event is set."""
 
 _cancellations: dict[str, threading.Event] = {}
 """Threads cannot be stopped from outside, so each call's threads watch an event. Other processes find none here."""
+_had: set[str] = set()
+"""The digests of code that this process has had. If such code differs later, running it is what changed it."""
 
 
-def checked_seeds(seeds: int | Iterable[int]) -> list[int]:
-    """A number of seeds from 0, or the seeds themselves."""
-    counted = isinstance(seeds, str) or not isinstance(seeds, Iterable)
-    given: Any = range(checked_number("seeds", seeds, int, 1)) if counted else seeds
-    most = int(max_bytes() // BYTES_A_SEED)
-    given = given if isinstance(given, Sized) else list(itertools.islice(given, most + 1))
-    if len(given) > most:
-        raise ValueError(
-            f"There can be {most:,} seeds at most, since their results must fit in the limit on memory. Use fewer or, "
-            "if this machine has the memory, raise the limit with the environment variable TDMC_MAX_GIB."
-        )
-    listed = [s if type(s) is int and 0 <= s < 2**62 else checked_number("A seed", s, int, 0) for s in given]
-    if not listed:
-        raise ValueError("seeds is empty")
-    if len(set(listed)) < len(listed):
-        [(seed, _)] = collections.Counter(listed).most_common(1)
-        raise ValueError(f"The seed {seed} is given more than once, which would make the intervals too narrow")
-    return listed
+class OtherCodeWarning(StoreWarning):
+    """A worker has other code than the process that sent it a job."""
 
 
-def check_unlogged(settings: Mapping[str, Any]) -> None:
-    for name in settings.keys() & {"seed", "tensorboard_log", "verbose"}:
-        raise TypeError(f"Sweeps and comparisons set each run's seed and logging themselves, so leave out {name}")
+class Code:
+    """Some code that jobs run. `read(*arguments)` identifies it, as it is in the process that makes that call."""
 
+    def __init__(self, read: Callable[..., Identity], *arguments: Any) -> None:
+        self.read = functools.partial(read, *arguments)
 
-def registered_spec(env: Env) -> gym.envs.registration.EnvSpec:
-    """What `gym.make` started from, which a worker may not have in its registry.
+    @functools.cached_property
+    def _readings(self) -> tuple[Identity, Identity]:
+        first = self.read()
+        second = self.read() if first.has_users_code else first
+        _had.add(second.digest)
+        return first, second
 
-    The environment's own spec will not do: it cannot make again the wrappers that an entry point applied.
-    """
-    assert env.unwrapped.spec is not None
-    return gym.spec(env.unwrapped.spec.id)
+    @property
+    def identity(self) -> Identity:
+        """The code in the process that owns the jobs. It is read when first needed, and then travels with them."""
+        return self._readings[1]
 
+    @property
+    def unsteady(self) -> str:
+        """The name of something that reading it changes, such as a count of the environments made, if there is one."""
+        first, second = self._readings
+        return "" if first.digest == second.digest else second.difference(first)
 
-def env_and_maker(name: str, arguments: Mapping[str, Any]) -> tuple[Env, Callable[[], Env]]:
-    """`make_env`'s environment, and a function that makes it again on a worker that lacks the file or the id."""
-    env = make_env(name, **arguments)
-    if is_csv(name):
-        return env, functools.partial(copy_env, env)
-    return env, functools.partial(make_env, registered_spec(env), **arguments)
-
-
-def design_of(
-    algo: Any, env: Any, settings: Mapping[str, Any], env_kwargs: Mapping[str, Any] | None = None
-) -> tuple[Run, Env]:
-    """A checked design, and one of its environments. `env` is an id, an environment or a function that makes one."""
-    if "seed" in settings:
-        raise TypeError("Give seeds, not seed")
-    if is_vector(env):
-        raise TypeError("Each seed learns in one environment of its own, so give one copy and not a vector environment")
-    source: Any
-    if isinstance(env, str):
-        example, source = env_and_maker(env, env_kwargs or {})
-    elif isinstance(env, gym.Env) or not callable(env):
-        # What the user does to theirs afterwards must not change the results.
-        example = source = copy_env(make_env(env, **env_kwargs or {}))
-    else:
-        source = functools.partial(make_env, env, **env_kwargs or {})
-        if not isinstance(example := source(), gym.Env) or example.unwrapped is source().unwrapped:
-            raise TypeError(f"{env!r} must make a new Gymnasium environment on each call, and it gave {example!r}")
-    design = Run(algorithm(algo), source, dict(settings))
-    check_settings(design.algo, design.settings)
-    return design, example
+    def difference(self) -> str:
+        """The name of something in it that is otherwise here and now, if anything is."""
+        (first, expected), actual = self._readings, self.read()
+        if self.unsteady:
+            steady = {name: part for name, part in expected.parts.items() if first.parts.get(name) == part}
+            return next((name for name, part in steady.items() if actual.parts.get(name) != part), "")
+        return "" if actual.digest == expected.digest else actual.difference(expected)
 
 
 @dataclass(frozen=True)
 class Job(Generic[T]):
-    """`work` on some seeds of a design: on one stack if given the `env` to share, or else on one agent at a time.
+    """`work` gives up once its event is set. Only a process that has the same `code` runs it.
 
     It travels as one object because Dask keeps a large argument on a single worker, and loses it with that worker.
     """
 
-    work: Callable[[Cohort], T]
-    design: Run
-    env: Env | None
-    seeds: Sequence[int]
-
-    def __call__(self, cancelled: threading.Event | None) -> list[T]:
-        if self.env is not None:
-            return [self.work(BatchedCohort(self.design, self.seeds, self.env, cancelled))]
-        return [self.work(SingleCohort(self.design, seed, cancelled)) for seed in self.seeds]
+    work: Callable[[threading.Event | None], T]
+    code: Sequence[Code] = ()
 
 
-def _run(job: Task[T], index: int, call: str) -> tuple[int, T]:
-    return index, job(_cancellations.get(call))
+class Failure(NamedTuple):
+    """An error as text, which can always travel, for work that should not stop the other jobs."""
+
+    reason: str
+    """One line. It says where, if the error passed through a user's code."""
+    traceback: str
+    """Empty if it did not."""
+
+    @classmethod
+    def of(cls, error: BaseException) -> Failure:
+        reason = f"{type(error).__name__}: {error}"
+        frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if _is_users(frame)]
+        if not frames:
+            return cls(reason, "")
+        frame, line = frames[-1]
+        place = f"in {frame.f_code.co_name}, at line {line} of {frame.f_code.co_filename}"
+        return cls(f"{reason} ({place})", "".join(traceback.format_exception(error)))
+
+
+def _is_users(frame: FrameType) -> bool:
+    """Whether it runs code that is not installed, or the method of an environment that is not Gymnasium's."""
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    if package in (*OUR_PACKAGES, *sys.stdlib_module_names):
+        return False
+    is_installed = {"site-packages", "dist-packages"}.intersection(PurePath(frame.f_code.co_filename).parts)
+    return not is_installed or (package != "gymnasium" and isinstance(frame.f_locals.get("self"), gym.Env))
+
+
+@dataclass(frozen=True)
+class _Refusal:
+    difference: str
+
+
+def _attempt(job: Job[T], index: int, call: str) -> tuple[int, T | _Refusal]:
+    for code in job.code:
+        if code.identity.digest not in _had and (difference := code.difference()):
+            return index, _Refusal(difference)
+        _had.add(code.identity.digest)
+    return index, job.work(_cancellations.get(call))
 
 
 def n_workers(n_jobs: int) -> int:
@@ -140,98 +129,85 @@ def n_workers(n_jobs: int) -> int:
     return max(joblib.effective_n_jobs(n_jobs), 1)
 
 
-def as_finished(
-    jobs: Sequence[Task[T]], n_jobs: int, threads: bool, batch: int = 1
-) -> Generator[tuple[int, T], None, None]:
-    """The index and the result of each job, as it ends. Close the generator to stop the rest.
+def blocks_of(items: Sequence[T], most: int, multiple: int = 1) -> list[Sequence[T]]:
+    """Nearly equal blocks of at most `most` items. Their number is a multiple of `multiple`, if there are enough."""
+    count = min(math.ceil(len(items) / max(most, 1) / multiple) * multiple, len(items))
+    return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
 
-    `threads` is only a preference, so that a backend chosen with `joblib.parallel_config` comes first.
-    A worker takes `batch` jobs at a time.
-    """
+
+def _from_workers(
+    jobs: dict[int, Job[T]], n_jobs: int, prefer: str | None, together: int
+) -> Generator[tuple[int, T | _Refusal | BrokenProcessPool], None, None]:
     import joblib
 
-    call = uuid.uuid4().hex
+    call, suspects = uuid.uuid4().hex, 0
     cancelled = _cancellations[call] = threading.Event()
-    parallel = joblib.Parallel(
-        n_jobs,
-        prefer="threads" if threads else None,
-        return_as="generator_unordered",
-        batch_size=batch,
-    )
     try:
-        yield from parallel(joblib.delayed(_run)(job, index, call) for index, job in enumerate(jobs))
+        while jobs:
+            sent = [next(iter(jobs.items()))] if suspects else list(jobs.items())
+            suspects = max(suspects - 1, 0)
+            parallel = joblib.Parallel(n_jobs, prefer=prefer, return_as="generator_unordered", batch_size=together)
+            try:
+                with contextlib.closing(parallel(joblib.delayed(_attempt)(job, i, call) for i, job in sent)) as ended:
+                    for index, result in ended:
+                        del jobs[index]
+                        yield index, result
+            except BrokenProcessPool as error:
+                # A dying process takes the pool with it. The jobs that were under way run alone, to find whose it was.
+                suspects = n_workers(n_jobs) * together if len(sent) > 1 else 0
+                if len(sent) == 1:
+                    del jobs[sent[0][0]]
+                    yield sent[0][0], error
     finally:
         cancelled.set()
         del _cancellations[call]
 
 
-def blocks_of(seeds: Sequence[int], most: int, multiple: int = 1) -> list[Sequence[int]]:
-    """Nearly equal blocks of at most `most` seeds. Their number is a multiple of `multiple`, if there are enough."""
-    count = min(math.ceil(len(seeds) / max(most, 1) / multiple) * multiple, len(seeds))
-    return [seeds[len(seeds) * i // count : len(seeds) * (i + 1) // count] for i in range(count)]
+def run_jobs(
+    jobs: Sequence[Job[T]], n_jobs: int, *, threads: bool = False, together: int = 1, strict: bool = False
+) -> Generator[tuple[int, T | BrokenProcessPool], None, None]:
+    """The index of each job as it ends, with its result, or with the pool's error if it killed its worker.
 
+    An error in a job is raised, with its traceback. Close the generator to stop the rest.
 
-def stack_size(template: Agent, steps_each: int) -> int:
-    """How many seeds of this agent one stack may hold."""
-    return min(STEPS_A_BLOCK // max(steps_each, 1), BYTES_A_BLOCK // bytes_per_copy(template), SEEDS_A_BLOCK)
-
-
-def solo_size(design: Run, steps_each: int) -> int:
-    """How many seeds a job may train one after another."""
-    return SOLO_STEPS_A_BLOCK // max(steps_each, 1) if design.algo.tabular else 1
-
-
-def over_seeds(
-    work: Callable[[Cohort], T],
-    design: Run,
-    env: Env,
-    seeds: Sequence[int],
-    steps_each: int,
-    n_jobs: int = -1,
-    *,
-    stack: bool = True,
-    progress: Callable[[int], Any] | None = None,
-) -> list[T]:
-    """The results of `work` on cohorts that hold the seeds in order. How they are grouped changes no seed's result.
-
-    `steps_each` is a guess, which sizes the blocks. `progress` is told how many seeds each block has finished.
+    Args:
+        threads: Only a preference, so that a backend chosen with `joblib.parallel_config` comes first.
+        together: How many jobs a worker takes at a time.
+        strict: Whether workers check code that is all ours or a library's, as they always do a user's.
     """
-    workers = n_workers(n_jobs)
-    stack, threads = stack and can_batch(design, env), compiles(design, env)
-    most = min(len(seeds) // 16, solo_size(design, steps_each))
-    if design.algo.tabular:
-        template = design.make_agent(0, env)  # bad settings fail here, before any work
-        if stack:
-            most = stack_size(template, steps_each)
-        elif not threads and template.backend in ("auto", "compiled"):
-            _explain(env, template.backend, steps_each * len(seeds))
-    jobs = [Job(work, design, env if stack else None, block) for block in blocks_of(seeds, most, workers)]
-    results: list[list[T]] = [[] for _ in jobs]
-    with contextlib.closing(as_finished(jobs, n_jobs, threads or len(jobs) == 1)) as finished:
-        for index, done in finished:
-            results[index] = done
-            if progress:
-                progress(len(jobs[index].seeds))
-    return [result for done in results for result in done]
+    from joblib.parallel import get_active_backend
+
+    prefer = "threads" if threads else None
+    refused: list[int] = []
+    travel = n_jobs != 1 and not getattr(get_active_backend(prefer)[0], "supports_sharedmem", False)
+    to_send = {
+        index: Job(job.work, [code for code in job.code if travel and (code.identity.has_users_code or strict)])
+        for index, job in enumerate(jobs)
+    }
+    with contextlib.closing(_from_workers(to_send, n_jobs, prefer, together)) as ended:
+        for index, result in ended:
+            if not isinstance(result, _Refusal):
+                yield index, result
+                continue
+            if not refused:
+                warnings.warn(
+                    f"Some jobs run in this process, one at a time: a worker differs from it in {result.difference}. "
+                    "Start Python, and any cluster, again after you edit a module or change its globals.",
+                    OtherCodeWarning,
+                    stacklevel=2,
+                )
+            refused.append(index)
+    for index in refused:
+        yield index, jobs[index].work(None)
 
 
 @contextlib.contextmanager
-def progress_over(n_seeds: int, shown: bool) -> Iterator[Callable[[int], Any] | None]:
-    """A `progress` for `over_seeds` that draws a bar, or None."""
+def progress_over(n_seeds: int, shown: bool) -> Iterator[Callable[[int], Any]]:
+    """A function that counts finished seeds, on a bar if that is `shown`."""
     if not shown:
-        yield None
+        yield lambda count: None
         return
     from tqdm.auto import tqdm
 
     with tqdm(total=n_seeds, unit="seed") as bar:
         yield bar.update
-
-
-def _explain(env: Env, backend: str, steps: int) -> None:
-    try:
-        World(env)
-    except NotCompilableError as error:
-        if backend == "compiled":
-            raise refusal_to_compile(str(error)) from None
-        if steps >= LONG_RUN:
-            warnings.warn(stepped_warning(str(error)), stacklevel=4)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import dataclasses
 import functools
 import hashlib
 import importlib.metadata
 import json
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from numpy.typing import ArrayLike
@@ -24,15 +24,16 @@ from gym_tdmc.any_env.randomness import GlobalStreams
 from gym_tdmc.compiler.identity import Identity, digest, identify
 from gym_tdmc.making import is_csv
 from tdmc_agents.core.algorithms import default_settings
-from tdmc_agents.many.jobs import Job, registered_spec
+from tdmc_agents.run import Run
 from tdmc_agents.storage.archives import read_archive, write_archive
 from tdmc_agents.storage.encoding import encode
-from tdmc_agents.sweeps.trial import Trial
 
 if TYPE_CHECKING:
     import pandas as pd
 
 KIND, VERSION = "gym-tdmc sweep job", 1
+IRRELEVANT = ("spec", "_cached_spec", "_np_random", "_np_random_seed")
+"""The attributes that tell how an environment was made, and those that every seed sets anew."""
 
 _version = functools.cache(importlib.metadata.version)
 
@@ -41,64 +42,63 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def identify_agent(algo: Any) -> Identity:
-    """An agent's class, with our code that trains and measures it."""
-    return identify(algo, Job, Trial)
-
-
 def identify_settings(settings: Mapping[str, Any]) -> Identity:
     """The functions and objects of a user's own among some settings. A description spells out the others."""
     own = {name: each for name, each in sorted(settings.items()) if not _is_spelled_out(each)}
     return identify(own)
 
 
-def identify_env(env: Env) -> Identity:
-    """The classes of an environment and its wrappers, and what made it."""
-    spec = env.unwrapped.spec
-    creator: Any = spec and spec.entry_point
-    creator = load_env_creator(creator) if isinstance(creator, str) else creator
-    return identify(creator, spec and sorted(spec.kwargs.items()), *map(type, layers(env)))
+def _attributes(env: Env) -> dict[tuple[int, str], Any]:
+    """What each layer holds, apart from the layer below."""
+    return {
+        (depth, name): value
+        for depth, layer in enumerate(layers(env))
+        for name, value in vars(layer).items()
+        if name not in IRRELEVANT and not (name == "env" and isinstance(layer, gym.Wrapper))
+    }
 
 
-def _attributes(make: Callable[[], Env]) -> dict[tuple[int, str], Identity]:
-    with GlobalStreams(np.random.SeedSequence(0)).entered(), contextlib.closing(make()) as env:
+def identify_env(run: Run) -> Identity:
+    """The classes of a portable run's environment and wrappers, with what makes it or, for an object, all it holds."""
+    if isinstance(run.env, gym.Env):
+        return identify(*map(type, layers(run.env)), _attributes(run.env))
+    with contextlib.closing(run.make_env()) as env:
+        creator: Any = getattr(env.unwrapped.spec, "entry_point", None)
+        creator = load_env_creator(creator) if isinstance(creator, str) else creator
+        return identify(*map(type, layers(env)), creator, run.env, sorted(run.env_args.items()))
+
+
+def _after_a_reset(run: Run) -> dict[tuple[int, str], Identity]:
+    with GlobalStreams(np.random.SeedSequence(0)).entered(), contextlib.closing(run.make_env()) as env:
         env.reset(seed=0)
-        return {
-            (depth, name): identify(value)
-            for depth, layer in enumerate(layers(env))
-            for name, value in vars(layer).items()
-            if name not in ("env", "spec", "_cached_spec")
-        }
+        return {key: identify(value) for key, value in _attributes(env).items()}
 
 
-def env_contents(make: Callable[[], Env]) -> str:
+def env_contents(run: Run) -> str:
     """A digest of all that a new environment holds after a reset, which covers the files that it has read by then.
 
     Of an attribute that differs between two of them, such as a clock or an unseeded simulator, only the code counts.
     """
-    one, other = _attributes(make), _attributes(make)
+    one, other = _after_a_reset(run), _after_a_reset(run)
     return digest(
         [(key, one[key].digest if one[key] == other[key] else one[key].parts) for key in sorted(one.keys() & other)]
     )
 
 
-def describe_algo(algo: Any) -> dict[str, Any]:
-    libraries = ["gym-tdmc", "gymnasium", "numpy"] + ["stable-baselines3", "torch"] * (not algo.tabular)
+def describe_agent_and_env(run: Run, portable: Run, env: Env) -> dict[str, Any]:
+    """The part of a description that points with one environment share. `portable` and `env` are `run.portable()`."""
+    libraries = ["gym-tdmc", "gymnasium", "numpy"]
+    if not run.algo.tabular:
+        libraries += ["stable-baselines3", "torch"]
+    name = str(run.env) if isinstance(run.env, str | os.PathLike) else type(env.unwrapped).__name__
     return {
-        "algo": algo.name,
-        "defaults": _written(default_settings(algo)),
+        "algo": run.algo.name,
+        "settings": _written(default_settings(run.algo)),
         "versions": {library: _version(library) for library in libraries},
+        "env": Path(name).name if is_csv(run.env) else name,
+        "env_args": _written(run.env_args),
+        "env_contents": env_contents(portable),
     }
-
-
-def describe_env(name: str, arguments: Mapping[str, Any], env: Env, make: Callable[[], Env]) -> dict[str, Any]:
-    facts = {"env": name, "env_args": _written(arguments), "env_contents": env_contents(make)}
-    if is_csv(name):
-        return facts | {"env": Path(name).name}
-    spec = registered_spec(env)
-    wrappers = [[each.name, each.entry_point, _written(each.kwargs or {})] for each in spec.additional_wrappers]
-    entry = spec.entry_point if isinstance(spec.entry_point, str) else getattr(spec.entry_point, "__name__", None)
-    return facts | {"env_registered": [spec.id, entry, _written(spec.kwargs), spec.max_episode_steps, wrappers]}
 
 
 def _is_spelled_out(value: Any) -> bool:
@@ -122,14 +122,9 @@ def _written(values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def describe(
-    algo: dict[str, Any], env: dict[str, Any], settings: Mapping[str, Any], trial: Trial, code: Mapping[str, Identity]
-) -> str:
-    """All that decides a seed's result, as JSON. `algo` and `env` come from `describe_algo` and `describe_env`."""
-    facts = {**algo, **env, **encode(dataclasses.asdict(trial))}
-    facts["settings"] = facts.pop("defaults") | _written(settings)
-    facts["code"] = {name: code[name].digest for name in ("agent", "environment")}
-    return json.dumps(facts, sort_keys=True)
+def describe(facts: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+    """All that decides a seed's result, as JSON: some facts, with these settings in place of the defaults."""
+    return json.dumps({**facts, "settings": facts["settings"] | _written(settings)}, sort_keys=True)
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[int, float]]:
@@ -138,7 +133,7 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[int, float]]:
 
 
 class StoreWarning(UserWarning):
-    """Some results of a sweep cannot be stored, or cannot be left to its workers."""
+    """Some results cannot be stored, or cannot be left to workers."""
 
 
 class Store:

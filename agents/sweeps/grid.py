@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gym_tdmc.checks import checked_number
+from tdmc_agents.run import rivals_of
 from tdmc_agents.storage.parsing import label
 
 MOST_POINTS = 1_000_000
@@ -21,6 +22,9 @@ def checked_axes(grid: Mapping[str, Iterable[Any]], fixed: Mapping[str, Any]) ->
     for name, given in grid.items():
         if name in fixed:
             raise ValueError(f"{name} is both fixed and in the grid. Remove one of the two.")
+        for rival in rivals_of([name]):
+            if fixed.get(rival) is not None:
+                raise ValueError(f"{rival} is fixed, which contradicts {name} in the grid. Remove one of the two.")
         if isinstance(given, str | Mapping | set) or not np.iterable(given) or not (values := list(given)):
             raise ValueError(f"The grid needs a list of one or more values for {name}, not {given!r}")
         if len(set(map(label, values))) < len(values):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import threading
 import warnings
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,244 +15,242 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.any_env.layers import Env
-from gym_tdmc.compiler.identity import Identity
-from gym_tdmc.mdp.model import TabularMDP
-from tdmc_agents.many import jobs as parallel
-from tdmc_agents.many.batched import can_batch
+from gym_tdmc.compiler.identity import identify
+from tdmc_agents.many.batched import can_batch, varies_by_row
+from tdmc_agents.many.jobs import Code, Failure, Job, blocks_of, n_workers, progress_over, run_jobs
+from tdmc_agents.many.seeds import OnCohorts, seeds_a_job
 from tdmc_agents.many.store import (
     Store,
     StoreWarning,
     describe,
-    describe_algo,
-    describe_env,
-    identify_agent,
+    describe_agent_and_env,
     identify_env,
     identify_settings,
 )
+from tdmc_agents.measures import Scale
 from tdmc_agents.run import Run
 from tdmc_agents.storage.parsing import label
-from tdmc_agents.sweeps.trial import Trial
+from tdmc_agents.sweeps.measurement import Measurement
 
-Job = parallel.Job[NDArray[np.float64]]
-STEPS_A_BATCH = 2_000_000
+STEPS_SENT_TOGETHER = 2_000_000
 MOST_JOBS_FOR_THREADS = 500
 """Setting up a job holds Python's lock. Beyond this many, that costs more than starting processes does."""
 
 
-@dataclass(frozen=True)
-class Point:
-    """The agent's settings and the environment's arguments, the fixed ones included."""
+@dataclass
+class _Task:
+    """One environment of the sweep, made once for all the points that share it."""
 
-    settings: dict[str, Any]
-    env_args: dict[str, Any]
+    run: Run
+    env: Env
+    scale: Scale
+    can_batch: bool
+    code: Code
+    facts: dict[str, Any]
 
 
-def _reason(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"
+@dataclass
+class _Block:
+    """Some seeds of one point. The store keeps their results in one file, whatever job they are run in."""
 
-
-Code = dict[str, Identity]
-"""The identities of a job's agent, settings and environment: those that there is a reason to check."""
-
-_loaded: set[str] = set()
-"""The digests of code that this process has had. If such code differs later, running it is what changed it."""
+    point: int
+    run: Run
+    seeds: Sequence[int]
+    shared_env: Env | None
+    seeds_a_job: int
+    code: list[Code]
+    description: str | None
 
 
 class _Outcome(NamedTuple):
-    values: NDArray[np.float64] | None = None
-    error: str = ""
-    differs: str = ""
-    """What is not as the sweep found it. With no values, the worker has other code and did not run the job."""
+    values: NDArray[np.float64]
+    changed: str
+    """Something that the code reads, and that was otherwise before or after the job than when the sweep began."""
 
 
 @dataclass(frozen=True)
 class _Attempt:
-    """A job that runs only on the code that it was meant for. It answers with its error, so that the others go on."""
+    """Work that answers with its error, so that the other jobs go on."""
 
-    job: Job
-    code: Code
+    work: OnCohorts[NDArray[np.float64]]
+    watched: Sequence[Code]
 
-    def differences(self, env: Env | None) -> dict[str, str]:
-        """For each digest that is expected and not found in this process, the name of something that differs."""
-        design, found = self.job.design, {}
-        readers = {"agent": lambda: identify_agent(design.algo), "settings": lambda: identify_settings(design.settings)}
-        if env is not None:
-            readers["environment"] = lambda: identify_env(env)
-        for name in sorted(readers.keys() & self.code):
-            expected, actual = self.code[name], readers[name]()
-            if actual.digest == expected.digest:
-                _loaded.add(expected.digest)
-            else:
-                found[expected.digest] = actual.difference(expected)
-        return found
+    def _changed(self) -> str:
+        return next(filter(None, map(Code.difference, self.watched)), "")
 
-    def __call__(self, cancelled: threading.Event | None) -> _Outcome:
+    def __call__(self, cancelled: threading.Event | None) -> _Outcome | Failure:
         try:
-            # A stack's environment comes ready made, and runs none of its own code.
-            env = self.job.design.make_env() if "environment" in self.code and self.job.env is None else None
-            with contextlib.nullcontext() if env is None else env:
-                before = self.differences(env)
-                for unfamiliar in before.keys() - _loaded:
-                    return _Outcome(differs=before[unfamiliar])
-                values = np.concatenate(self.job(cancelled))
-                return _Outcome(values, differs=next(iter((before or self.differences(env)).values()), ""))
+            before = self._changed()
+            return _Outcome(np.concatenate(self.work(cancelled)), before or self._changed())
         except Exception as error:
-            return _Outcome(error=_reason(error))
+            return Failure.of(error)
 
 
-@dataclass
-class _World:
-    """One environment of the sweep, made once for all the points that share it."""
+def _varied(blocks: Sequence[_Block]) -> list[str]:
+    """The settings in which some blocks differ. The points of a grid share the very objects that they have alike."""
+    first = blocks[0].run.settings
+    return [name for name in first if any(block.run.settings[name] is not first[name] for block in blocks)]
 
-    env: Env
-    source: Any
-    facts: dict[str, Any]
-    stacks: bool
-    code: Identity | None
-    """None if making the environment changes what its code reads."""
+
+def _grouped(blocks: Sequence[_Block], key: Callable[[_Block], Any]) -> list[list[_Block]]:
+    groups = collections.defaultdict(list)
+    for block in blocks:
+        groups[key(block)].append(block)
+    return list(groups.values())
+
+
+def _batchable(blocks: Sequence[_Block], alike: Collection[str]) -> list[list[_Block]]:
+    """The blocks in groups that differ only in settings that each row of a batch can have for itself.
+
+    The blocks of a group also have the settings that are named in `alike` in common.
+    """
+    algo, groups = blocks[0].run.algo, _grouped(blocks, lambda block: id(block.shared_env))
+
+    def split(group: list[_Block], name: str) -> list[list[_Block]]:
+        if name not in alike:
+            if varies_by_row(algo, name, [block.run.settings[name] for block in group]):
+                return [group]
+            if len(by_type := _grouped(group, lambda block: type(block.run.settings[name]))) > 1:
+                return [part for each in by_type for part in split(each, name)]
+        return _grouped(group, lambda block: id(block.run.settings[name]))
+
+    for name in _varied(blocks):
+        groups = [part for group in groups for part in split(group, name)]
+    return groups
+
+
+def _shared_out(blocks: Sequence[_Block], workers: int, alike: Collection[str]) -> list[Sequence[_Block]]:
+    """The blocks of each job."""
+    jobs: list[Sequence[_Block]] = [[block] for block in blocks if block.shared_env is None]
+    if batched := [block for block in blocks if block.shared_env is not None]:
+        for group in (groups := _batchable(batched, alike)):
+            most = min(block.seeds_a_job // len(block.seeds) for block in group)
+            jobs += blocks_of(group, most, -(-workers // len(groups)))
+    return jobs
 
 
 class Search:
-    def __init__(self, algo: Any, env: str, trial: Trial, store: Store | None, n_jobs: int, progress_bar: bool) -> None:
-        self.algo, self.env, self.trial, self.store = algo, env, trial, store
-        self.n_jobs, self.progress_bar = n_jobs, progress_bar
-        self.facts = describe_algo(algo) if store else {}
-        self.agent_code = identify_agent(algo)
-        self.worlds: dict[str, _World] = {}
+    def __init__(
+        self, algo: Any, measurement: Measurement, store: Store | None, n_jobs: int, progress_bar: bool
+    ) -> None:
+        self.measurement, self.store, self.n_jobs, self.progress_bar = measurement, store, n_jobs, progress_bar
+        self.agent_code = Code(identify, algo, OnCohorts, Measurement, measurement.measure)
+        self.tasks: dict[str, _Task] = {}
         self.n_reused = self.n_trained = 0
-        self.said: set[str] = set()
-
-    def _warn_once(self, consequence: str, reason: str, advice: str) -> None:
-        if consequence not in self.said:
-            self.said.add(consequence)
-            warnings.warn(f"{consequence}: {reason}. {advice}", StoreWarning, stacklevel=2)
+        self.has_warned = False
 
     def _not_stored(
         self, reason: str, advice: str = "keep that on the instance, and not in a global or a class"
     ) -> None:
-        if self.store:
-            self._warn_once("Results are not stored or reused", reason, f"To use the store, {advice}.")
+        if not self.has_warned:
+            self.has_warned = True
+            message = f"Results are not stored or reused: {reason}. To use the store, {advice}."
+            warnings.warn(message, StoreWarning, stacklevel=2)
 
-    def _world(self, arguments: Mapping[str, Any]) -> _World:
-        if (key := label(sorted(arguments.items()))) not in self.worlds:
-            env, maker = parallel.env_and_maker(self.env, arguments)
-            if self.trial.gamma is not None:
-                TabularMDP.from_env(env)  # with no model, fail before training
-            world = _World(env, maker, {}, can_batch(Run(self.algo, maker), env), code := identify_env(env))
-            if self.store:
-                world.facts = describe_env(self.env, arguments, env, maker)
-            elif code.has_users_code:
-                maker().close()
-            if (again := identify_env(env)).digest != code.digest:
-                world.code = None
-                self._not_stored(f"making the environment changes {again.difference(code)}")
-            self.worlds[key] = world
-        return self.worlds[key]
+    def task(self, point: Run) -> _Task:
+        if (key := label(sorted(point.env_args.items()))) not in self.tasks:
+            run = Run(point.algo, {}, point.env, point.env_args).portable()[0]
+            env = run.make_env()  # reading an environment fills its caches, which must not change the run's identity
+            scale = self.measurement.scale(env)  # a measure that cannot be taken here fails before any training
+            facts = describe_agent_and_env(point, run, env) if self.store else {}
+            self.tasks[key] = _Task(run, env, scale, can_batch(run, env), Code(identify_env, run), facts)
+        return self.tasks[key]
 
-    def _code(self, point: Point) -> Code:
-        code = {"agent": self.agent_code, "settings": identify_settings(point.settings)}
-        if env_code := self._world(point.env_args).code:
-            code["environment"] = env_code
-        _loaded.update(each.digest for each in code.values())
-        return {name: each for name, each in code.items() if self.store or each.has_users_code}
-
-    def _description(self, point: Point, code: Code) -> str | None:
+    def _description(self, point: Run, task: _Task, settings_code: Code) -> str | None:
         """What the point's results are stored under, if they can be."""
-        for unknown in filter(None, (each.unknown for each in code.values())):
-            self._not_stored(unknown, "have the code do without that")
+        code = {"agent": self.agent_code, "environment": task.code}
+        for each in (*code.values(), settings_code):
+            if each.identity.unknown:
+                self._not_stored(each.identity.unknown, "have the code do without that")
+                return None
+        if task.code.unsteady:
+            self._not_stored(f"making the environment changes {task.code.unsteady}")
             return None
-        if "environment" not in code:
-            return None
-        return describe(self.facts, self._world(point.env_args).facts, point.settings, self.trial, code)
+        digests = {name: each.identity.digest for name, each in code.items()}
+        return describe(task.facts | self.measurement.facts | {"code": digests}, point.settings)
 
-    def _jobs(self, point: Point, seeds: Sequence[int], multiple: int) -> list[Job]:
-        world, steps = self._world(point.env_args), self.trial.budget.expected_steps
-        design = Run(self.algo, world.source, point.settings)
-        stacked = world.stacks and point.settings.get("backend", "auto") in ("auto", "compiled")
-        most = (
-            parallel.stack_size(design.make_agent(0, world.env), steps)
-            if stacked
-            else parallel.solo_size(design, steps)
+    def _blocks(
+        self, index: int, point: Run, seeds: Sequence[int], found: dict[int, float], multiple: int
+    ) -> list[_Block]:
+        """Put what the store has of a point in `found`, and return the rest. A bad setting for a batch fails here."""
+        task, settings_code = self.task(point), Code(identify_settings, point.settings)
+        description = self._description(point, task, settings_code) if self.store else None
+        if self.store and description:
+            found |= self.store.find(description)
+        missing = [seed for seed in seeds if seed not in found]
+        self.n_reused += len(seeds) - len(missing)
+        if not missing:
+            return []
+        run, code = task.run.updated(settings=point.settings), [self.agent_code, settings_code]
+        shared_env = (
+            task.env if task.can_batch and run.settings.get("backend", "auto") in ("auto", "compiled") else None
         )
-        blocks = parallel.blocks_of(seeds, most, multiple)
-        return [parallel.Job(self.trial, design, world.env if stacked else None, block) for block in blocks]
+        if shared_env is None:  # a batch's environment comes ready made, and runs none of its own code
+            code.append(task.code)
+        most = seeds_a_job(run, shared_env, self.measurement.budget.expected_steps)
+        return [
+            _Block(index, run, block, shared_env, most, code, description)
+            for block in blocks_of(missing, most, multiple)
+        ]
 
-    def _outcomes(self, attempts: list[_Attempt]) -> Generator[tuple[int, _Outcome], None, None]:
-        """The number of each job as it ends, and its outcome. What the workers cannot run, this process does."""
-        left = []
-        with contextlib.closing(self._from_workers(attempts)) as finished:
-            for number, outcome in finished:
-                if outcome.values is None and not outcome.error:
-                    left.append(number)
-                    self._warn_once(
-                        "Some jobs run in this process, one at a time",
-                        f"a worker differs from it in {outcome.differs}",
-                        "Start Python, and any cluster, again after you edit a module or change its globals.",
-                    )
+    def _job(self, blocks: Sequence[_Block]) -> Job[_Outcome | Failure]:
+        first, seeds = blocks[0], [seed for block in blocks for seed in block.seeds]
+        rows = {name: [block.run.settings[name] for block in blocks for _ in block.seeds] for name in _varied(blocks)}
+        code = list(dict.fromkeys(each for block in blocks for each in block.code))
+        watched = code if any(block.description for block in blocks) else []
+        return Job(_Attempt(OnCohorts(self.measurement, first.run, first.shared_env, seeds, rows), watched), code)
+
+    def _outcomes(self, shares: list[Sequence[_Block]]) -> Generator[tuple[_Block, _Outcome | Failure], None, None]:
+        """Each block as its job ends. Those of a shared job that fails run again alone, to find whose fault it was."""
+        threads, together = all(blocks[0].shared_env is not None for blocks in shares), 1
+        if threads:  # tiny jobs travel together, and share one copy of their environment and its model
+            rows = max(sum(len(block.seeds) for block in blocks) for blocks in shares)
+            steps = rows * max(self.measurement.budget.expected_steps, 1)
+            together = max(min(STEPS_SENT_TOGETHER // steps, len(shares) // (8 * n_workers(self.n_jobs)), 64), 1)
+        threads &= len(shares) <= MOST_JOBS_FOR_THREADS
+        jobs = list(map(self._job, shares))
+        again: list[_Block] = []
+        ended = run_jobs(jobs, self.n_jobs, threads=threads, together=together, strict=self.store is not None)
+        with contextlib.closing(ended):
+            for index, outcome in ended:
+                blocks = shares[index]
+                if isinstance(outcome, _Outcome):
+                    parts = np.split(outcome.values, np.cumsum([len(block.seeds) for block in blocks[:-1]], dtype=int))
+                    yield from zip(blocks, (_Outcome(part, outcome.changed) for part in parts), strict=True)
+                elif len(blocks) > 1:
+                    again += blocks
                 else:
-                    yield number, outcome
-        for number in left:
-            yield number, attempts[number](None)
+                    yield blocks[0], Failure.of(outcome) if isinstance(outcome, BrokenProcessPool) else outcome
+        if again:
+            yield from self._outcomes([[block] for block in again])
 
-    def _from_workers(self, every: list[_Attempt]) -> Generator[tuple[int, _Outcome], None, None]:
-        jobs = [attempt.job for attempt in every]
-        workers, threads = parallel.n_workers(self.n_jobs), all(job.env is not None for job in jobs)
-        # Tiny jobs travel together, and share one copy of their environment and its model.
-        steps = max((len(job.seeds) for job in jobs), default=1) * max(self.trial.budget.expected_steps, 1)
-        batch = max(min(STEPS_A_BATCH // steps, len(jobs) // (8 * workers), 64), 1) if threads else 1
-        threads &= len(jobs) <= MOST_JOBS_FOR_THREADS
-        pending, suspects = dict(enumerate(every)), 0
-        while pending:
-            numbers = [next(iter(pending))] if suspects else list(pending)
-            attempts, suspects = [pending[number] for number in numbers], max(suspects - 1, 0)
-            try:
-                with contextlib.closing(parallel.as_finished(attempts, self.n_jobs, threads, batch)) as finished:
-                    for position, outcome in finished:
-                        del pending[numbers[position]]
-                        yield numbers[position], outcome
-            except BrokenProcessPool as error:
-                # A dying process takes the pool with it. The jobs that were under way run alone, to find whose it was.
-                suspects = workers * batch if len(numbers) > 1 else 0
-                if len(numbers) == 1:
-                    del pending[numbers[0]]
-                    yield numbers[0], _Outcome(error=_reason(error))
-
-    def run(self, points: Sequence[Point], seeds: Sequence[int]) -> tuple[NDArray[np.float64], dict[int, str]]:
+    def run(self, points: Sequence[Run], seeds: Sequence[int]) -> tuple[NDArray[np.float64], dict[int, Failure]]:
         """The results, with a row for each seed and a column for each point, and why some points failed."""
         results: list[dict[int, float]] = [{} for _ in points]
-        descriptions, failures, attempts, owners = {}, {}, [], []
-        workers = parallel.n_workers(self.n_jobs)
+        blocks, failures, workers = [], {}, n_workers(self.n_jobs)
         for index, point in enumerate(points):
             try:
-                code = self._code(point)
-                if self.store and (description := self._description(point, code)):
-                    descriptions[index], results[index] = description, self.store.find(description)
-                missing = [seed for seed in seeds if seed not in results[index]]
-                self.n_reused += len(seeds) - len(missing)
-                own = self._jobs(point, missing, -(-workers // len(points))) if missing else []
+                blocks += self._blocks(index, point, seeds, results[index], -(-workers // len(points)))
             except Exception as error:
-                failures[index] = _reason(error)
-            else:
-                attempts += [_Attempt(job, code) for job in own]
-                owners += [index] * len(own)
-
-        jobs = [attempt.job for attempt in attempts]
-        with (
-            parallel.progress_over(sum(len(job.seeds) for job in jobs), self.progress_bar and bool(jobs)) as progress,
-            contextlib.closing(self._outcomes(attempts)) as finished,
-        ):
-            for number, outcome in finished:
-                index, block = owners[number], jobs[number].seeds
-                if outcome.values is None:
-                    failures[index] = outcome.error
-                else:
-                    if outcome.differs:
-                        self._not_stored(f"the run changes {outcome.differs}")
-                    elif self.store and index in descriptions:
-                        self.store.add(descriptions[index], block, outcome.values)
-                    results[index].update(zip(block, outcome.values, strict=True))
-                    self.n_trained += len(block)
-                if progress:
-                    progress(len(block))
+                failures[index] = Failure.of(error)
+        if blocks:
+            with (
+                progress_over(sum(len(block.seeds) for block in blocks), self.progress_bar) as progress,
+                contextlib.closing(self._outcomes(_shared_out(blocks, workers, self.measurement.reads))) as ended,
+            ):
+                for block, outcome in ended:
+                    if isinstance(outcome, Failure):
+                        failures[block.point] = outcome
+                    else:
+                        self._keep(block, outcome)
+                        results[block.point].update(zip(block.seeds, outcome.values, strict=True))
+                    progress(len(block.seeds))
         values = np.array([[found.get(seed, np.nan) for found in results] for seed in seeds])
         return values, dict(sorted(failures.items()))
+
+    def _keep(self, block: _Block, outcome: _Outcome) -> None:
+        self.n_trained += len(block.seeds)
+        if outcome.changed:
+            self._not_stored(f"the run changes {outcome.changed}")
+        elif self.store and block.description:
+            self.store.add(block.description, block.seeds, outcome.values)

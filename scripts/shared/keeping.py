@@ -75,7 +75,7 @@ def _signals_exit() -> Iterator[None]:
 
 
 def _has_diverged(agent: Any) -> bool:
-    if agent.name == "dqn":
+    if not agent.tabular:
         return not np.isfinite(agent.policy.parameters_to_vector()).all()
     return not math.isfinite(agent.total_error)
 
@@ -103,7 +103,7 @@ class Keeper(Callback):
 
     def is_due(self) -> bool:
         asked = bool(self.interrupts.waiting) or self.model.num_timesteps >= self.next_step
-        return asked and self.model.name != "dqn"
+        return asked and self.model.tabular
 
     def on_rollout_start(self) -> None:
         """DQN is whole only here. Within a rollout, it has counted a step that it has not yet stored."""
@@ -128,7 +128,7 @@ class Keeper(Callback):
                 f"{agent.name}'s values have diverged by step {agent.num_timesteps:,}. "
                 "Lower the learning rate, or scale the rewards down."
             )
-        if agent.name == "dqn" and not finished:
+        if not agent.tabular and not finished:
             with replacing(self.folder / REPLAY) as file:
                 agent.save_replay_buffer(file)
         with replacing(self.folder / AGENT) as file:

@@ -17,11 +17,12 @@ from gym_tdmc.checks import check_size, checked_number
 from gym_tdmc.making import is_csv
 from tdmc_agents.logs.logger import run_folder
 from tdmc_agents.storage.parsing import parse
-from tdmc_scripts.shared.own_code import files_of, is_ours, is_users, look_in_current_folder, safe_path_for_workers
+from tdmc_scripts.shared.own_code import files_of, find_users_env, is_ours, is_users, safe_path_for_workers
 
 USERS_ERRORS = (ValueError, TypeError, OSError, MemoryError, FloatingPointError, ModuleNotFoundError, gym.error.Error)
 BYTES_AN_EPISODE = 2 * 17
 """A return, a length and a flag, in arrays that double when they are full."""
+ENV_HELP = "A Gymnasium id, a CSV file of transitions, or module:name for your own id, class, function or model."
 ENV_PARAMETERS = ("env", "env_name", "env_or_csv")
 """What the commands call the environment that is named on the command line."""
 
@@ -75,7 +76,7 @@ class Command(click.Command):
             warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
             try:
                 for env in filter(None, map(ctx.params.get, ENV_PARAMETERS)):
-                    look_in_current_folder(env)
+                    find_users_env(env)
                     if given := ctx.params.get("env_args"):
                         _restore_text(env, given, ctx.meta["typed env_args"])
                         # Here too, so that what is printed and recorded is what the environment gets.

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.machinery
 import importlib.util
+import inspect
 import os
 import re
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 import gymnasium as gym
 
 from gym_tdmc.making import is_csv
+from tdmc_agents.run import Run
 
 OUR_PACKAGES = ("gym_tdmc", "tdmc_agents", "tdmc_scripts")
 
@@ -25,13 +27,23 @@ def module_of(env: str) -> str | None:
     return None if module in ("", "gym_tdmc") else module
 
 
-def look_in_current_folder(env: str) -> None:
-    """Let `module:id` find its module in the current folder. That comes last on the path, so it hides no library."""
+def find_users_env(env: str) -> None:
+    """Let `gym.make` find `module:name`: an id that the module registers, or else something that it defines."""
     if (module := module_of(env)) is None:
         return
     if not all(part and not set(part) & set("/\\:") for part in module.split(".")) or module.endswith(".py"):
         raise ValueError(f"{env!r} must be module:id. For the file shop.py in the current folder, write shop:Shop-v0.")
-    package, folder = module.partition(".")[0], os.getcwd()
+    _look_in_current_folder(module.partition(".")[0])
+    name = env.rpartition(":")[2]
+    source = getattr(importlib.import_module(module), name, None)
+    if source is not None and not any(spec.name == name for spec in gym.registry.values()):
+        is_maker = inspect.isclass(source) or inspect.isfunction(source)
+        gym.register(name, env if is_maker else lambda **arguments: Run(env=source, env_args=arguments).make_env())
+
+
+def _look_in_current_folder(package: str) -> None:
+    """The current folder comes last on the path, so it hides no library."""
+    folder = os.getcwd()
     if (here := importlib.machinery.PathFinder.find_spec(package, [folder])) is None:
         return
     if folder not in sys.path:

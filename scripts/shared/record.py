@@ -1,33 +1,32 @@
 """The folder of one `tdmc train` run, and the record in it from which the run can be made again."""
 
-import dataclasses
 import json
 import shutil
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import click
 
 from gym_tdmc.any_env.arguments import env_parameter_types, is_flag
-from gym_tdmc.any_env.layers import Env
-from gym_tdmc.making import is_csv, make_env
+from gym_tdmc.making import is_csv
 from tdmc_agents.core.budget import Budget
+from tdmc_agents.run import Run
 from tdmc_agents.storage.archives import replacing
 from tdmc_agents.storage.encoding import decode, encode
-from tdmc_scripts.shared.own_code import look_in_current_folder, module_of
+from tdmc_scripts.shared.own_code import find_users_env, module_of
 
 AGENT, SETTINGS, CURVE, REPLAY = "agent.zip", "settings.json", "learning_curve.png", "replay_buffer.pkl"
 KIND, VERSION = "gym-tdmc run", 2
 STORED = {
-    "algo": ("algo", str),
-    "env": ("env", str),
-    "env_args": ("env_args", dict),
-    "settings": ("settings", dict),
-    "total_timesteps": ("total_timesteps", int | None),
-    "total_episodes": ("total_episodes", int | None),
+    "algo": str,
+    "env": str,
+    "env_args": dict,
+    "settings": dict,
+    "total_timesteps": int | None,
+    "total_episodes": int | None,
 }
-"""Each key of the file, with the field of `Record` that holds it and its type. The keys never change."""
+"""Each key of the file, which is also a field of `Run`, with its type. The keys never change."""
 
 trust_option = click.option(
     "--trust",
@@ -42,14 +41,14 @@ def require_trust(trust: bool, risk: str) -> None:
 
 
 def _read_fields(path: Path) -> tuple[int, dict[str, Any]]:
-    """The format's version, and the fields of a `Record`."""
+    """The format's version, and the fields of a `Run`."""
     try:
         stored = json.loads(path.read_text(encoding="utf-8"))
         if (format_version := stored.get("version", 1)) <= VERSION:
-            for key, (_, kind) in STORED.items():
+            for key, kind in STORED.items():
                 if key not in stored or not isinstance(stored[key], kind):
                     raise ValueError(f"its {key!r} is missing or of the wrong type")
-            return format_version, {field: decode(stored[key]) for key, (field, _) in STORED.items()}
+            return format_version, {key: decode(stored[key]) for key in STORED}
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not the record of a run: {error}") from error
     raise ValueError(
@@ -64,51 +63,38 @@ def _as_version_1_ran(env: str, arguments: dict[str, Any]) -> dict[str, Any]:
     return arguments | {name: bool(arguments[name]) for name in flags}
 
 
-@dataclasses.dataclass(frozen=True)
-class Record:
-    """Everything that decides a run. It needs no preset, so a run repeats after the presets have changed."""
+def as_json(run: Run) -> dict[str, Any]:
+    return encode({**vars(run), "algo": run.algo.name})
 
-    algo: str
-    env: str
-    env_args: dict[str, Any]
-    settings: dict[str, Any]
-    total_timesteps: int | None
-    total_episodes: int | None
 
-    @property
-    def budget(self) -> Budget:
-        return Budget.of(self.total_timesteps, self.total_episodes)
+def is_agent_of(run: Run, agent: Any) -> bool:
+    """Whether an agent is this run's, and not one that was put in its place or that has learned more since."""
+    return (run.algo.name, run.settings.get("seed"), Budget.of(**run.budget)) == (agent.name, agent.seed, agent.budget)
 
-    def made(self, agent: Any) -> bool:
-        """Whether an agent is this run's, and not one that was put in its place or that has learned more since."""
-        ours = self.algo, self.settings.get("seed"), self.budget
-        return ours == (agent.name, agent.seed, getattr(agent, "budget", None))
 
-    def make_env(self, **changes: Any) -> Env:
-        return make_env(self.env, **self.env_args | changes)
+def write_run(run: Run, folder: Path) -> None:
+    """Record everything that decides a run. It needs no preset, so a run repeats after the presets have changed."""
+    stored = {key: as_json(run)[key] for key in STORED}
+    if is_csv(env := stored["env"]):
+        stored["env"] = f"problem{Path(env).suffix}"
+        shutil.copyfile(env, folder / stored["env"])
+    versions = {name: version(name) for name in ("gym-tdmc", "gymnasium", "numpy")}
+    text = json.dumps({"format": KIND, "version": VERSION, **stored, "versions": versions}, indent=2)
+    with replacing(folder / SETTINGS) as file:
+        file.write(f"{text}\n".encode())
 
-    def write(self, folder: Path) -> None:
-        stored = {key: encode(getattr(self, field)) for key, (field, _) in STORED.items()}
-        if is_csv(self.env):
-            stored["env"] = f"problem{Path(self.env).suffix}"
-            shutil.copyfile(self.env, folder / stored["env"])
-        versions = {name: version(name) for name in ("gym-tdmc", "gymnasium", "numpy")}
-        text = json.dumps({"format": KIND, "version": VERSION, **stored, "versions": versions}, indent=2)
-        with replacing(folder / SETTINGS) as file:
-            file.write(f"{text}\n".encode())
 
-    @classmethod
-    def read(cls, folder: Path, trust: bool) -> Self:
-        path = folder / SETTINGS
-        if not path.is_file():
-            raise ValueError(f"{folder} has no {SETTINGS}. Give a folder that `tdmc train` made, such as runs/NAME_1.")
-        format_version, fields = _read_fields(path)
-        env = fields["env"]
-        if is_csv(env):
-            fields["env"] = str(folder / Path(env).name)
-        elif module_of(env):
-            require_trust(trust, f"{path} names a module to import, in {env!r}")
-            look_in_current_folder(env)
-        if format_version == 1:
-            fields["env_args"] = _as_version_1_ran(fields["env"], fields["env_args"])
-        return cls(**fields)
+def read_run(folder: Path, trust: bool) -> Run:
+    path = folder / SETTINGS
+    if not path.is_file():
+        raise ValueError(f"{folder} has no {SETTINGS}. Give a folder that `tdmc train` made, such as runs/NAME_1.")
+    format_version, fields = _read_fields(path)
+    env = fields["env"]
+    if is_csv(env):
+        fields["env"] = str(folder / Path(env).name)
+    elif module_of(env):
+        require_trust(trust, f"{path} names a module to import, in {env!r}")
+        find_users_env(env)
+    if format_version == 1:
+        fields["env_args"] = _as_version_1_ran(fields["env"], fields["env_args"])
+    return Run(**fields)

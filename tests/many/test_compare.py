@@ -40,8 +40,12 @@ def test_an_agent_that_learns_beats_one_that_cannot():
 
 def test_tabular_agents_share_the_largest_budget_and_dqn_keeps_its_own(monkeypatch):
     budgets = {"q-learning": 300, "sarsa": 700, "dqn": 40}
-    monkeypatch.setattr(comparison, "find_preset", lambda name, env: Preset(total_timesteps=budgets[name]))
-    result = compare(budgets, LAKE, 2, dqn_seeds=1, score_episodes=1, curve="return", settings={"learning_rate": 0.5})
+    monkeypatch.setattr(
+        comparison, "find_preset", lambda algo, env, env_args: Preset(algo, env=env, total_timesteps=budgets[algo.name])
+    )
+    result = compare(
+        [*budgets], LAKE, 2, dqn_seeds=1, score_episodes=1, curve="return", settings={"learning_rate": 0.5}
+    )
     steps = {name: runs.final("timesteps").tolist() for name, runs in result.runs.items()}
     assert steps == {"q-learning": [700, 700], "sarsa": [700, 700], "dqn": [40]}
     assert [runs.settings.get("learning_rate") for runs in result.runs.values()] == [0.5, 0.5, None]

@@ -19,7 +19,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from gym_tdmc import RewardDevaluation
 from tdmc_agents import Linear, QLearning, Softmax, algorithm, estimate, policy_values, solve, train_many
 from tdmc_agents.core.budget import StepCapWarning
-from tdmc_agents.many import jobs as parallel
+from tdmc_agents.many import seeds as sharing
 
 LAKE, SEEDS = "FrozenLake-v1", [5, 0, 11]
 NETWORK = {
@@ -118,7 +118,7 @@ def test_stacked_and_lone_runs_give_the_same_summary():
 @pytest.fixture(params=["stacked", "one agent at a time"])
 def _either_path(request, monkeypatch):
     if request.param != "stacked":
-        monkeypatch.setattr(parallel, "can_batch", lambda design, env: False)
+        monkeypatch.setattr(sharing, "can_batch", lambda run, env: False)
 
 
 def peak_memory(env, seeds, steps):
@@ -326,7 +326,7 @@ ONE = gym.make(LAKE)
         ({"gamma": 2}, "between 0 and 1"),
         ({"env": lambda: ONE}, "a new Gymnasium environment on each call"),
         ({"env": lambda: None}, "Expected an environment"),
-        ({"env": ONE, "env_kwargs": {"is_slippery": False}}, "cannot take is_slippery"),
+        ({"env": ONE, "env_args": {"is_slippery": False}}, "cannot take is_slippery"),
         ({"env": "TDMC-CartPole-v0", "final": "regret"}, "model|table"),
         ({"final": "regrets"}, "Did you mean 'regret'"),
         ({"final": len}, "A measure needs a name"),

@@ -1,6 +1,6 @@
 """The store of sweeps: a result is reused when nothing that decides it has changed, and only then."""
 
-import importlib
+import inspect
 import os
 import shutil
 import subprocess
@@ -66,8 +66,10 @@ def test_other_settings_reuse_nothing(changes):
 
 def test_a_new_default_release_or_registration_reuses_nothing(monkeypatch):
     sweep(**BASE)
+    defaults = inspect.signature(QLearning).parameters
+    new_defaults = inspect.Signature(list({**defaults, "gamma": defaults["gamma"].replace(default=0.5)}.values()))
     for owner, name, value in [
-        (QLearning._keywords["gamma"], "default", 0.5),
+        (QLearning, "__signature__", new_defaults),
         (store, "_version", lambda library: "99"),
         (gym.registry[LAKE], "max_episode_steps", 9),
     ]:
@@ -125,27 +127,6 @@ class Shop(gym.Env):
         return 0, PAY["step"] + self.price() + self.fee, True, False, {{}}
 """
 SMALL = BASE | {"grid": {"gamma": [0.9]}, "seeds": 2, "total_timesteps": 40, "score_episodes": 1}
-
-
-@pytest.fixture
-def load(folder, monkeypatch):
-    """Writes modules into the working folder, and imports the last."""
-    monkeypatch.syspath_prepend(folder)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-    names = set()
-
-    def write_and_import(**sources):
-        for name, source in sources.items():
-            (folder / f"{name}.py").write_text(source)
-            sys.modules.pop(name, None)
-            names.add(name)
-        importlib.invalidate_caches()
-        return importlib.import_module(name)
-
-    yield write_and_import
-    for name in names:
-        del sys.modules[name]
 
 
 def outcome(**changes):

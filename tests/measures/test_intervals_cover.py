@@ -66,7 +66,7 @@ def test_the_probability_of_improvement(populations, n):
 
 
 def test_a_summary_of_regret_leads_with_the_median_and_the_share_near_the_optimum():
-    settings = {"env_kwargs": {"is_slippery": False}, "initial_q": 1, "keep": "summary", "n_jobs": 1}
+    settings = {"env_args": {"is_slippery": False}, "initial_q": 1, "keep": "summary", "n_jobs": 1}
     summary = train_many(QLearning, "FrozenLake-v1", 20, 10_000, final="regret", **settings).summary()
     regret = summary.loc["regret"]
     assert regret.index.tolist() == ["median", "share near optimum", "iqm", "mean"]

@@ -40,7 +40,7 @@ def test_a_policy_that_never_ends_scores_its_true_return_or_nothing(backend):
     arguments = {"gamma": 0.9, "final": {"score": Score(1)}, "backend": backend, "n_jobs": 1}
     with pytest.warns(StepCapWarning, match="2 of 2 seeds have no finite score"):
         assert train_many(QLearning, "shop.csv", 2, 5000, **arguments).final("score").tolist() == [np.inf] * 2
-    limited = train_many(QLearning, "shop.csv", 2, 5000, env_kwargs={"max_episode_steps": 20}, **arguments)
+    limited = train_many(QLearning, "shop.csv", 2, 5000, env_args={"max_episode_steps": 20}, **arguments)
     assert limited.final("score").tolist() == [20, 20]
     with pytest.warns(StepCapWarning):
         assert np.isnan(
@@ -49,7 +49,7 @@ def test_a_policy_that_never_ends_scores_its_true_return_or_nothing(backend):
 
 
 def test_a_loop_that_pays_nothing_scores_nothing():
-    runs = train_many(QLearning, LAKE, 1, 0, env_kwargs={"is_slippery": False, "max_episode_steps": -1})
+    runs = train_many(QLearning, LAKE, 1, 0, env_args={"is_slippery": False, "max_episode_steps": -1})
     assert runs.final("score") == 0
 
 
@@ -134,7 +134,7 @@ def test_intervals_shorter_than_episodes_are_pooled():
 
 def test_the_exact_return_and_regret_within_the_limit():
     limit = {"max_episode_steps": 20}
-    runs = train_many(QLearning, "shop.csv", 2, 5000, env_kwargs=limit, gamma=0.9, track="episode_regret", n_jobs=1)
+    runs = train_many(QLearning, "shop.csv", 2, 5000, env_args=limit, gamma=0.9, track="episode_regret", n_jobs=1)
     assert [runs.final(name)[0] for name in ("episode_return", "episode_regret", "regret")] == pytest.approx([20, 4, 0])
     assert sweep(**GAMMAS, env_args=limit, measure="episode_regret").values[0] == pytest.approx([19, 4])
     result = compare(["q-learning"], "shop.csv", 2, 5000, env_args=limit, curve="episode_regret", n_jobs=1)
@@ -156,7 +156,7 @@ def test_regret_at_gamma_one_counts_the_time_limit():
 def test_a_measure_that_needs_a_limit_says_so_before_training(changes):
     with pytest.raises(ValueError, match="max_episode_steps"):
         train_many(QLearning, "shop.csv", 2, 10**14, n_jobs=1, **changes)
-    runs = train_many(QLearning, "shop.csv", 2, 5000, n_jobs=1, env_kwargs={"max_episode_steps": 20}, **changes)
+    runs = train_many(QLearning, "shop.csv", 2, 5000, n_jobs=1, env_args={"max_episode_steps": 20}, **changes)
     assert runs.final(changes["final"]) == pytest.approx(4)
 
 

@@ -223,6 +223,10 @@ class Pond(FrozenLakeEnv):
     def step(self, action):
         return super().step(action)
 
+def calm(depth=1):
+    return gym.wrappers.TimeLimit(Pond(depth, is_slippery=False), 9)
+
+POOL = calm()
 gym.register("NAME-v0", "NAME:Pond", max_episode_steps=20)
 gym.register("NAME_lake-v0", "gymnasium.envs.toy_text:FrozenLakeEnv", kwargs={"is_slippery": False})
 """
@@ -232,7 +236,7 @@ gym.register("NAME_lake-v0", "gymnasium.envs.toy_text:FrozenLakeEnv", kwargs={"i
 def own(request, monkeypatch):
     """The name of a module in the current folder that has not been imported."""
     monkeypatch.setattr(sys, "path", [place for place in sys.path if place])
-    name = request.node.name
+    name = request.node.originalname
     Path(f"{name}.py").write_text(OWN.replace("NAME", name))
     yield name
     forget(name)
@@ -241,7 +245,7 @@ def own(request, monkeypatch):
 def forget(name):
     sys.modules.pop(name, None)
     sys.path[:] = [place for place in sys.path if place != str(Path.cwd())]
-    for env in (f"{name}-v0", f"{name}_lake-v0"):
+    for env in (f"{name}-v0", f"{name}_lake-v0", "Pond", "calm", "POOL"):
         gym.registry.pop(env, None)
 
 
@@ -255,6 +259,15 @@ def test_a_module_in_the_current_folder_is_found_and_a_record_needs_trust(own):
             assert own not in sys.modules
             tdmc(f"{line} --trust")
     assert saved(run).num_timesteps == 10
+
+
+@pytest.mark.parametrize("source", ["Pond --env-arg is_slippery=no", "calm --env-arg depth=2", "POOL"])
+def test_a_class_a_function_or_an_object_needs_no_id(own, source):
+    run, _ = train(f"--env {own}:{source} --timesteps 10 --seed 0 --set backend=python")
+    forget(own)
+    assert "add --trust" in tdmc(f"train --repeat {run}", 1)
+    assert (saved(train(f"--repeat {run} --trust")[0]).visit_counts == saved(run).visit_counts).all()
+    tdmc(f"evaluate {run} --trust --episodes 1 --max-steps 5")
 
 
 def test_a_sweep_file_cannot_import_from_the_current_folder(own):

@@ -29,7 +29,7 @@ RUN = Path("runs/q-learning_CartPole-v1_1")
 PAUSING = """
 import signal, sys
 from tdmc_agents import Agent
-from tdmc_scripts import keeping
+from tdmc_scripts.shared import keeping
 from tdmc_scripts.main import main
 
 signal.signal(signal.SIGHUP, signal.SIG_DFL)

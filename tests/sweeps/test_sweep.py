@@ -44,16 +44,19 @@ def test_each_result_is_that_of_the_lone_agent_and_the_winner_gets_new_seeds(n_j
     assert expected.shape == (2, 4)
     np.testing.assert_array_equal(result.values, expected)
     best = result.points[expected.mean(axis=0).argmax()]
-    assert vars(result.best) == {
-        "settings": {"learning_rate": best["learning_rate"]},
-        "env_args": {**box, "bins": best["env.bins"]},
-    }
+    assert result.best.settings == {"learning_rate": best["learning_rate"]}
+    assert result.best.env_args == {**box, "bins": best["env.bins"]}
     assert result.fresh_seeds == [5, 6]
     assert result.fresh_values.tolist() == [score(best, 5), score(best, 6)]
 
 
 def test_many_tiny_jobs_go_to_processes_in_batches(monkeypatch):
-    arguments = BASE | {"grid": {"initial_q": range(40)}, "total_timesteps": 500, "measure": "value", "store": None}
+    arguments = BASE | {
+        "grid": {"initial_q": [np.full((16, 4), q) for q in range(40)]},
+        "total_timesteps": 500,
+        "measure": "value",
+        "store": None,
+    }
     expected = sweep(**arguments).values
     monkeypatch.setattr(search, "MOST_JOBS_FOR_THREADS", 10)
     np.testing.assert_array_equal(sweep(**arguments | {"n_jobs": 2}).values, expected)
@@ -161,7 +164,8 @@ def test_a_bad_file_is_named(folder, text, message):
         ({"statistic": "share"}, "needs a threshold"),
         ({"measure": "reward"}, "measure cannot be 'reward'"),
         ({"env": "FrozenLak-v1"}, "2 of 2 points failed.*FrozenLake"),
-        ({"env": gym.make(LAKE)}, "give an id or a CSV file"),
+        ({"env": gym.make_vec(LAKE, 2)}, "not a vector environment"),
+        ({"settings": {"exploration": Softmax(1)}, "grid": {"exploration_final_eps": [0]}}, "contradicts"),
         ({"env": "TDMC-CartPole-v0", "measure": "regret", "total_timesteps": 10**14}, "NoModelError"),
         ({"measure": "return", "total_timesteps": 1}, "Raise the budget"),
     ],
