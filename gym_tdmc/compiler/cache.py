@@ -16,9 +16,11 @@ from typing import Any
 
 import llvmlite
 import numba
+from numba._dispatcher import compute_fingerprint
 from numba.core import caching, compiler, config, serialize
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.extending import register_jitable
 from numba.misc.appdirs import user_cache_dir
 
 from gym_tdmc.compiler.identity import digest, identify, identify_compiled
@@ -107,40 +109,48 @@ def _bears_on_code(setting: str) -> bool:
     return setting.isupper() and not HARMLESS_SETTINGS.search(setting)
 
 
-def compile_function(function: Any, signature: Any, key: str | None) -> Callable[..., Any]:
-    """Compile `function` for one signature. With a `key`, which must change whenever the code does, it is cached."""
+def compile_function(function: Any, signature: Any, key: str | None, **options: Any) -> Callable[..., Any]:
+    """Compile `function` for one signature. With a `key`, which must change whenever the code does, it is cached.
+
+    The result does not look at the types of its arguments.
+    """
     own = types.FunctionType(function.__code__, function.__globals__, function.__name__, None, function.__closure__)
     this_module = identify(compile_function)
     with _our_settings() as settings:
         tools = numba.__version__, llvmlite.__version__, this_module.digest, settings, processor()
         own.__qualname__ = f"{function.__name__}_{digest(key, str(signature), tools)[:20]}"
-        dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(own)
+        dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(own)
         if key is not None and not this_module.unknown:
             dispatcher._cache = _Entry(own.__qualname__)
-        dispatcher.compile(signature)
-    dispatcher.disable_compile()
-    return dispatcher
+        entry_point = dispatcher.compile(signature)
+        result = dispatcher.overloads[signature]
+        for environment in result._find_referenced_environments():  # those of the functions that it has inlined
+            result.library.codegen.set_env(environment.env_name, environment)
+    return entry_point
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Decorate a function of arrays and numbers so that it compiles on first use, and is cached.
+    """Decorate a function of arrays, numbers and named tuples of them, so that it compiles on first use and is cached.
 
-    It may call `numba.extending.register_jitable` functions. It should return one number or nothing, because Ctrl-C
-    can crash numba while it builds a richer result.
+    It may call a `subroutine`, and cannot allocate. It should return nothing, a number or a plain tuple of numbers,
+    because Ctrl-C can crash numba while it builds a richer result.
     """
-
-    @functools.cache
-    def compiled(signature: tuple[Any, ...]) -> Callable[..., Any]:
-        code = identify_compiled(function)
-        return compile_function(function, signature, None if code.unknown else f"{function.__module__} {code.digest}")
-
-    by_kinds: dict[tuple[Any, ...], Callable[..., Any]] = {}
+    by_types: dict[bytes, Callable[..., Any]] = {}
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
-        kinds = tuple((a.dtype, a.ndim, a.flags.num) if hasattr(a, "flags") else type(a) for a in args)
-        if kinds not in by_kinds:
-            by_kinds[kinds] = compiled(tuple(numba.typeof(a) for a in args))
-        return by_kinds[kinds](*args)
+        kinds = compute_fingerprint(args)
+        if kinds not in by_types:
+            code = identify_compiled(function)
+            key = None if code.unknown else f"{function.__module__} {code.digest} {kinds!r}"
+            # With nothing allocated, no array's references need counting.
+            by_types[kinds] = compile_function(function, tuple(map(numba.typeof, args)), key, _nrt=False)
+        return by_types[kinds](*args)
 
     return call
+
+
+subroutine = register_jitable(no_cfunc_wrapper=True)
+"""Decorates a function that kernels call. Its loops get the registers to themselves."""
+inlined = register_jitable(no_cfunc_wrapper=True, forceinline=True)
+"""The same for a short one that is called in a loop."""

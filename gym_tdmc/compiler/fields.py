@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from array import array
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gym_tdmc.checks import N, checked_number
 
-if TYPE_CHECKING:
-    from gym_tdmc.compiler.struct import Struct
 
-S = TypeVar("S", bound="Struct")
+class Memory(Protocol):
+    """What a struct offers its fields to keep their values in."""
+
+    _words: array[int]
+    _floats: Any
+    """The same words, seen as floats."""
+    _address: int
+    _held: dict[str, Any]
+    """The tables and parts whose addresses are in the words."""
+
+
+S = TypeVar("S", bound=Memory)
 
 
 class Field:
@@ -27,7 +37,7 @@ class Field:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def bind(self, struct: Struct, value: Any) -> None:
+    def bind(self, struct: Memory, value: Any) -> None:
         """Store a value that is known to be valid, without copying it."""
         raise NotImplementedError
 
@@ -50,15 +60,15 @@ class Variable(Field, Generic[N]):
         self.specialize = specialize
         self.saved = saved
 
-    def __get__(self, struct: Struct | None, owner: type | None = None) -> N:
+    def __get__(self, struct: Memory | None, owner: type | None = None) -> N:
         if struct is None:
             return self  # type: ignore[return-value]
         return self.kind((struct._floats if self.kind is float else struct._words)[self.word])
 
-    def __set__(self, struct: Struct, value: N) -> None:
+    def __set__(self, struct: Memory, value: N) -> None:
         self.bind(struct, value)
 
-    def bind(self, struct: Struct, value: Any) -> None:
+    def bind(self, struct: Memory, value: Any) -> None:
         if self.kind is float:
             struct._floats[self.word] = value
         else:
@@ -71,7 +81,7 @@ class Size(Variable[int]):
     def __init__(self, *, specialize: bool = False) -> None:
         super().__init__(-1, specialize=specialize, saved=False)
 
-    def __set__(self, struct: Struct, value: int) -> None:
+    def __set__(self, struct: Memory, value: int) -> None:
         if self.__get__(struct) not in (-1, value):
             raise AttributeError(f"{self.name} sizes the tables, so it cannot change")
         self.bind(struct, checked_number(self.name, value, int, 0))
@@ -105,10 +115,10 @@ class Table(Field):
         self.saved = saved and not shared
         self.episodic = episodic
 
-    def shape_in(self, struct: Struct) -> tuple[int, ...]:
+    def shape_in(self, struct: Memory) -> tuple[int, ...]:
         return tuple([getattr(struct, size) if isinstance(size, str) else size for size in self.shape])
 
-    def fresh(self, struct: Struct) -> NDArray[Any]:
+    def fresh(self, struct: Memory) -> NDArray[Any]:
         fill = getattr(struct, self.fill) if isinstance(self.fill, str) else self.fill
         shape = self.shape_in(struct)
         if isinstance(fill, np.ndarray):
@@ -117,10 +127,10 @@ class Table(Field):
             return np.full(shape, fill, self.dtype)
         return np.full(shape, fill, self.dtype) if fill else np.zeros(shape, self.dtype)
 
-    def __get__(self, struct: Struct | None, owner: type | None = None) -> NDArray[Any]:
+    def __get__(self, struct: Memory | None, owner: type | None = None) -> NDArray[Any]:
         return self if struct is None else struct._held[self.name]  # type: ignore[return-value]
 
-    def __set__(self, struct: Struct, value: Any) -> None:
+    def __set__(self, struct: Memory, value: Any) -> None:
         if value is struct._held.get(self.name):
             return
         array = np.array(value, dtype=self.dtype, order="C", copy=None if self.shared else True)
@@ -128,7 +138,7 @@ class Table(Field):
             raise ValueError(f"{self.name} must have the shape {self.shape_in(struct)}, not {array.shape}")
         self.bind(struct, array)
 
-    def bind(self, struct: Struct, value: NDArray[Any]) -> None:
+    def bind(self, struct: Memory, value: NDArray[Any]) -> None:
         struct._words[self.word] = value.ctypes.data
         struct._held[self.name] = value
 
@@ -140,14 +150,14 @@ class Part(Field, Generic[S]):
         self.episodic = episodic
         self.saved = saved
 
-    def __get__(self, struct: Struct | None, owner: type | None = None) -> S:
+    def __get__(self, struct: Memory | None, owner: type | None = None) -> S:
         return self if struct is None else struct._held[self.name]  # type: ignore[return-value]
 
-    def __set__(self, struct: Struct, value: S) -> None:
+    def __set__(self, struct: Memory, value: S) -> None:
         if not hasattr(value, "_words"):
             raise TypeError(f"{self.name} cannot be {value!r}")
         self.bind(struct, value)
 
-    def bind(self, struct: Struct, value: Struct) -> None:
+    def bind(self, struct: Memory, value: Memory) -> None:
         struct._words[self.word] = value._address
         struct._held[self.name] = value

@@ -16,6 +16,7 @@ from gym_tdmc.compiler.cache import compile_function
 from gym_tdmc.compiler.identity import identify, identify_compiled
 from gym_tdmc.compiler.layout import Layout, layout_of
 from gym_tdmc.compiler.lowering import StaleKernelError
+from gym_tdmc.compiler.semantics.scalars import SCALARS
 from gym_tdmc.compiler.struct import Struct
 
 _compiling = threading.Lock()
@@ -58,7 +59,7 @@ def _key(layout: Layout, method: str) -> str | None:
 @functools.cache
 def _kernel(layout: Layout, method: str) -> Callable[..., Any]:
     parameters = list(inspect.signature(getattr(layout.cls, method), eval_str=False).parameters.values())[1:]
-    scalars = {kind.__name__: numba_type for kind, numba_type in lowering.SCALARS.items()}
+    scalars = {kind.__name__: numba_type for kind, numba_type in SCALARS.items()}
     args = numba.types.Tuple([scalars[getattr(p.annotation, "__name__", p.annotation)] for p in parameters])
     failures: list[Exception] = []
     entry = types.FunctionType(
@@ -66,14 +67,13 @@ def _kernel(layout: Layout, method: str) -> Callable[..., Any]:
     )
     signature = (numba.int64, numba.int64, numba.int64, args)
     try:
-        dispatcher: Any = compile_function(entry, signature, _key(layout, method))
+        return compile_function(entry, signature, _key(layout, method))
     except (numba.core.errors.NumbaError, numba.core.errors.UnsupportedBytecodeError) as error:
         raise CompileError(
             f"The rule cannot be compiled: {_readable([*failures, error][0])}\n\n"
             "A rule may use numbers, its own tables, loops, math, "
             'most of NumPy and plain functions of these. With backend="python" it runs uncompiled, in a debugger too.'
         ) from None
-    return dispatcher.overloads[signature].entry_point
 
 
 class Native:

@@ -17,7 +17,7 @@ def signed(bits: int) -> int:
 
 
 def advance(high: int, low: int, step_high: int, step_low: int) -> tuple[int, int, int]:
-    """The two halves of the next 128-bit state, and its output. Compiled code uses `lowering`'s twin of this."""
+    """The two halves of the next 128-bit state, and its output. Compiled code uses `inlining`'s twin of this."""
     state = ((high << 64) + (low & WORD)) * MULTIPLIER + (step_high << 64) + (step_low & WORD)
     folded, turn = ((state >> 64) ^ state) & WORD, (state >> 122) & 63
     return signed(state >> 64), signed(state), signed(folded >> turn | folded << (64 - turn))

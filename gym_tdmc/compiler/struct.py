@@ -36,7 +36,6 @@ class Struct(metaclass=StructClass):
     _floats: Any
     _address: int
     _held: dict[str, Any]
-    """The tables and parts whose addresses are in the words."""
 
     def __init_subclass__(cls) -> None:
         names = dict.fromkeys(name for base in reversed(cls.__mro__) for name in vars(base))

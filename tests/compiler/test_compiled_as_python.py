@@ -18,10 +18,12 @@ def assert_agree(expressions, rounds, scope=SCOPE):
     assert compared > rounds * len(expressions) / 2
 
 
+@pytest.mark.slow
 def test_generated_expressions():
     assert_agree(valid(48, seed=0), rounds=100)
 
 
+@pytest.mark.slow
 def test_expressions_that_rules_use():
     assert_agree(
         [
@@ -46,6 +48,7 @@ def test_expressions_that_rules_use():
     )
 
 
+@pytest.mark.slow
 def test_numpy_on_arrays():
     numbers = ["np.sum(self.row)", "self.grid[:, 1].mean()", "np.dot(self.row, self.other)", "np.max(self.f8)"]
     numbers += ["np.argmax(self.f8)", "max(self.f8)", "sum(self.f4)", "np.std(self.row)", "np.clip(self.x, 0, self.y)"]
@@ -120,6 +123,7 @@ LIMITS = Pair(1, np.float32(2.5))
 HELPERS = {**SCOPE, **{name: value for name, value in globals().items() if not name.startswith(("_", "@"))}}
 
 
+@pytest.mark.slow
 def test_statements_and_helper_functions():
     numbers = ["accumulated(self.f4)", "accumulated(self.f8, rate=self.i)", "stored(self.i4, self.x)"]
     numbers += ["stored(self.u1, self.i)", "best_of(self.f8)", "factorial(self.i % 20)", "unpacked(self.i)"]
@@ -166,11 +170,12 @@ class Halving(ControlAgent):
         return td_error
 
 
+@pytest.mark.slow
 def test_a_negative_power_of_two_is_a_step_size():
     assert Halving(one_step()).learn(2).q_table[0, 0] == 1 - (7 / 8) ** 2
 
 
-@pytest.mark.parametrize("backend", ["compiled", "python"])
+@pytest.mark.parametrize("backend", [pytest.param("compiled", marks=pytest.mark.slow), "python"])
 def test_a_division_by_zero_in_a_rule_is_pythons_error(backend):
     with pytest.raises(ZeroDivisionError):
         Halving(one_step(), n=0, backend=backend).learn(1)
@@ -194,6 +199,7 @@ class Curious(SARSALambda):
         return SARSALambda.update(self, state, action, reward + bonus, next_state, terminated)
 
 
+@pytest.mark.slow
 def test_hooks_and_parents_methods_agree_with_python():
     compiled, python = (Curious("TDMC-RandomMDP-v0", seed=1, backend=b).learn(1500) for b in ("compiled", "python"))
     assert compiled.single.any()
@@ -207,6 +213,7 @@ class Single(QLearning):
         return self.liking[state, action] * action
 
 
+@pytest.mark.slow
 def test_our_methods_treat_a_hooks_float32_as_python_does():
     compiled, python = (Single("FrozenLake-v1", exploration=Softmax(0.7), backend=b) for b in ("compiled", "python"))
     assert np.array_equal(compiled.learn(1).chances, python.learn(1).chances)

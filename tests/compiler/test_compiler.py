@@ -198,6 +198,7 @@ except IndexError:
 """
 
 
+@pytest.mark.slow
 def test_numbas_switches_change_neither_results_nor_bounds_checks():
     environment = {**os.environ, "NUMBA_DISABLE_JIT": "1", "NUMBA_BOUNDSCHECK": "0"}
     done = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True)

@@ -13,6 +13,8 @@ import pytest
 import gym_tdmc
 import tdmc_agents
 
+pytestmark = pytest.mark.slow
+
 LEARN = """
 from tdmc_agents import QLearning
 print(QLearning("TDMC-RandomMDP-v0", seed=0).learn(1000).q_table.sum())
@@ -107,7 +109,7 @@ def test_our_identity_depends_on_our_code_and_on_nothing_else(installed):
     code = """
     import sys, gymnasium, tdmc_agents
     from gym_tdmc.compiler import identity, native
-    from tdmc_agents.many import search
+    from tdmc_agents.sweeps import search
     if {busy}:
         import tdmc_agents.plots, tdmc_agents.lab
         class Mine(tdmc_agents.QLearning, name="mine"): pass
@@ -131,9 +133,8 @@ def test_it_works_with_nowhere_to_write(installed):
     for place in [path.parent / "__pycache__" for path in installed.rglob("__init__.py")] + [installed / "home"]:
         place.touch()
     nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(installed / "home"))
-    code = (
-        LEARN + "import tdmc_agents; print(tdmc_agents.solve('FrozenLake-v1', 0.9).start_value, tdmc_agents.__file__)"
-    )
+    plan = "tdmc_agents.solve('FrozenLake-v1', 0.9, horizon=300).start_value"
+    code = LEARN + f"import tdmc_agents; print({plan}, tdmc_agents.__file__)"
     total, value, file = output(start(code, installed, **nowhere)).split()
     assert float(total) == tdmc_agents.QLearning("TDMC-RandomMDP-v0", seed=0).learn(1000).q_table.sum()
     assert float(value) == pytest.approx(0.068891, abs=1e-6)

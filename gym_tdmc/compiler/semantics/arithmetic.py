@@ -5,11 +5,13 @@ such as a division by zero, back to Python. The one thing that Python can do and
 bits, which is an OverflowError.
 """
 
+import functools
 import itertools
 import math
 import operator
 import warnings
 from collections.abc import Callable
+from operator import add, and_, eq, ge, gt, le, lt, mul, ne, or_, sub, xor
 from typing import Any
 
 import numba
@@ -37,22 +39,8 @@ from gym_tdmc.compiler.semantics.scalars import (
     kind_of,
 )
 
-COMPARISONS = {
-    operator.lt: "<",
-    operator.le: "<=",
-    operator.eq: "==",
-    operator.ne: "!=",
-    operator.ge: ">=",
-    operator.gt: ">",
-}
-INSTRUCTIONS = {
-    operator.add: "add",
-    operator.sub: "sub",
-    operator.mul: "mul",
-    operator.and_: "and_",
-    operator.or_: "or_",
-    operator.xor: "xor",
-}
+COMPARISONS = {lt: "<", le: "<=", eq: "==", ne: "!=", ge: ">=", gt: ">"}
+INSTRUCTIONS = {add: "add", sub: "sub", mul: "mul", and_: "and_", or_: "or_", xor: "xor"}
 FROM_C = "acos acosh asin asinh atan atanh cos cosh erf erfc exp expm1 log log10 log1p log2 sin sinh tan tanh"
 """The functions of `math` that are the C library's, unchanged."""
 ROUNDINGS = {math.floor: "floor", math.ceil: "ceil", math.trunc: "trunc", round: "rint"}
@@ -118,13 +106,8 @@ class _Case:
     """One function on numbers of known kinds."""
 
     def __init__(self, code: Code, function: Any, result: Kind, scalars: tuple[Scalar, ...]) -> None:
-        self.code, self.builder, self.function, self.result, self.scalars = (
-            code,
-            code.builder,
-            function,
-            result,
-            scalars,
-        )
+        self.code, self.builder = code, code.builder
+        self.function, self.result, self.scalars = function, result, scalars
         self.kinds = [scalar.kind for scalar in scalars]
         self.dtype = dtype_of(result)
         self.unusual: list[Any] = []
@@ -139,8 +122,7 @@ class _Case:
             return code.pack(ask_python(code, self.function, self.result, *self.scalars))
         slot = cgutils.alloca_once_value(builder, code.pack(code.scalar(self.result, native)))
         if self.unusual:
-            condition = self.unusual[0] if len(self.unusual) == 1 else builder.or_(*self.unusual)
-            with cgutils.if_unlikely(builder, condition):
+            with cgutils.if_unlikely(builder, functools.reduce(builder.or_, self.unusual)):
                 builder.store(code.pack(ask_python(code, self.function, self.result, *self.scalars)), slot)
         return builder.load(slot)
 
@@ -198,7 +180,7 @@ class _Case:
         builder, sign = self.builder, COMPARISONS[self.function]
         if not any(map(is_real, self.kinds)):
             return builder.icmp_signed(sign, *map(self.code.wide, self.scalars))
-        values = self.operands(dtype_of(result_kind(operator.add, *self.kinds)))
+        values = self.operands(dtype_of(result_kind(add, *self.kinds)))
         if is_python(*self.kinds) and not all(map(is_real, self.kinds)):  # Python does not round the integer
             self.unusual.append(self.beyond(values[is_real(self.kinds[0])], 2.0**53))
         return (builder.fcmp_unordered if sign == "!=" else builder.fcmp_ordered)(sign, *values)
@@ -207,7 +189,7 @@ class _Case:
         (kind,) = self.kinds
         if self.function is not int and self.dtype.kind in "iu" and not is_python(kind) and not is_real(kind):
             # One of NumPy's integers is cut down to another without complaint.
-            return self.code.context.cast(self.builder, self.scalars[0].bits, types.int64, numba.from_dtype(self.dtype))
+            return self.code.cast(self.scalars[0].bits, types.int64, numba.from_dtype(self.dtype))
         return self.operands(self.dtype)[0]
 
     def rounded(self) -> Any:
@@ -367,7 +349,7 @@ class _Case:
 
 def extreme(function: Callable[..., Any], *numbers: Number) -> Operation:
     """`min` or `max`: the first number that no later one beats, with its own type."""
-    beats = operator.lt if function is min else operator.gt
+    beats = lt if function is min else gt
     leaders = list(itertools.accumulate(numbers, lambda first, second: first.unify(None, second)))
     tests = [on_scalars(beats, rival, leader) for rival, leader in zip(numbers[1:], leaders, strict=False)]
 

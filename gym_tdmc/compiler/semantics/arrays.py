@@ -97,6 +97,11 @@ def _result_type(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     return result
 
 
+def _tagging(result: Any, arguments: Sequence[Any], write: Callable[..., Any]) -> Operation:
+    """An operation whose `write` gives plain numbers."""
+    return Operation(result, arguments, lambda code, *values: code.cast(write(code, *values), plain(result), result))
+
+
 def through_python(function: Callable[..., Any], *arguments: Any) -> Operation:
     result = _result_type(function, arguments)
     bare = [plain(kind) for kind in arguments]
@@ -125,10 +130,9 @@ def through_python(function: Callable[..., Any], *arguments: Any) -> Operation:
 
     def write(code: Code, *values: Any) -> Any:
         passed = [position for position in range(len(bare)) if position not in constants]
-        answer = call_python(code, call, plain(result), [bare[i] for i in passed], *[values[i] for i in passed])
-        return code.context.cast(code.builder, answer, plain(result), result)
+        return call_python(code, call, plain(result), [bare[i] for i in passed], *[values[i] for i in passed])
 
-    return Operation(result, bare, write)
+    return _tagging(result, bare, write)
 
 
 def _is_run(kind: Any) -> bool:
@@ -142,20 +146,9 @@ def _run(code: Code, kind: Any, value: Any) -> tuple[Any, Any, Any]:
     return array.data, array.nitems, code.builder.extract_value(array.strides, 0) if kind.ndim == 1 else 8
 
 
-def _by_numba(function: Any, arguments: Sequence[Any], result: Any) -> Operation:
+def by_numba(function: Any, arguments: Sequence[Any], result: Any) -> Operation:
     """numba's own version, with its numbers converted to the types in `arguments`."""
-
-    def write(code: Code, *values: Any) -> Any:
-        return code.context.cast(code.builder, code.call(function, arguments, *values), plain(result), result)
-
-    return Operation(result, arguments, write)
-
-
-def _of_numbers(ufunc: Any, n_arguments: int, result: Number) -> Operation:
-    def write(code: Code, *values: Any) -> Any:
-        return code.context.cast(code.builder, on_numbers(code, ufunc, float, *values), types.float64, result)
-
-    return Operation(result, [types.float64] * n_arguments, write)
+    return _tagging(result, arguments, lambda code, *values: code.call(function, arguments, *values))
 
 
 def _elementwise(ufunc: Any, arguments: Sequence[Any], result: Any) -> Operation:
@@ -182,10 +175,9 @@ def _total(kind: Any, result: Number, mean: bool) -> Operation:
         slot = cgutils.alloca_once_value(code.builder, DOUBLE(0.0))
         run_loop(code, np.add, float, [slot, start, slot], [length], [0, step, 0])
         total = code.builder.load(slot)
-        total = code.builder.fdiv(total, code.builder.sitofp(length, DOUBLE)) if mean else total
-        return code.context.cast(code.builder, total, types.float64, result)
+        return code.builder.fdiv(total, code.builder.sitofp(length, DOUBLE)) if mean else total
 
-    return Operation(result, [kind], write)
+    return _tagging(result, [kind], write)
 
 
 def _extreme(function: Any, kind: Any, result: Number) -> Operation:
@@ -199,9 +191,9 @@ def _extreme(function: Any, kind: Any, result: Number) -> Operation:
             builder.store(builder.load(start), slot)
             rest = [slot, cgutils.pointer_add(builder, start, step), slot]
             run_loop(code, EXTREMES[function], float, rest, [builder.sub(length, length.type(1))], [0, step, 0])
-        return code.context.cast(builder, builder.load(slot), types.float64, result)
+        return builder.load(slot)
 
-    return Operation(result, [kind], write)
+    return _tagging(result, [kind], write)
 
 
 def _dot(arguments: Sequence[Any], result: Number) -> Operation:
@@ -213,9 +205,9 @@ def _dot(arguments: Sequence[Any], result: Number) -> Operation:
         run_loop(code, np.vecdot, float, [first, second, slot], [1, length], [0, 0, 0, 8, 8])
         with builder.if_then(builder.icmp_signed("==", length, length.type(1))):  # it can be -0.0, as no sum can
             builder.store(builder.fmul(builder.load(first), builder.load(second)), slot)
-        return code.context.cast(builder, builder.load(slot), types.float64, result)
+        return builder.load(slot)
 
-    return Operation(result, arguments, write)
+    return _tagging(result, arguments, write)
 
 
 def _numba_gives(context: Any, function: Any, arguments: Sequence[Any], result: Any) -> bool:
@@ -233,10 +225,10 @@ def on_arrays(context: Any, function: Any, *arguments: Any) -> Operation:
     result, bare = _result_type(function, arguments), [plain(kind) for kind in arguments]
     doubles = all(getattr(kind, "dtype", kind) == types.float64 for kind in bare)
     if function in PLAIN_ON_DOUBLES and doubles and _numba_gives(context, function, bare, result):
-        return _by_numba(function, bare, result)
+        return by_numba(function, bare, result)
     if function is np.clip and len(bare) == 3 and getattr(result, "dtype", plain(result)) == types.float64:
         if not arrays:
-            return _of_numbers(CLIP, len(bare), result)
+            return _tagging(result, [types.float64] * 3, lambda code, *values: on_numbers(code, CLIP, float, *values))
         function = CLIP
     if not arrays:
         return through_python(function, *arguments)
@@ -252,7 +244,7 @@ def on_arrays(context: Any, function: Any, *arguments: Any) -> Operation:
         converted = [*map(plain, arguments[: -len(operands)])]
         converted += [dtype if isinstance(kind, Number) else kind for kind in operands]
         if not common and _numba_gives(context, function, converted, result):
-            return _by_numba(function, converted, result)
+            return by_numba(function, converted, result)
     first = arrays[0]
     if len(arguments) == 1:
         whole = not isinstance(first.dtype, types.Float | types.Complex)
@@ -260,7 +252,7 @@ def on_arrays(context: Any, function: Any, *arguments: Any) -> Operation:
         if function in EXTREMES and _is_run(first):
             return _extreme(function, first, result)
         if (in_order or function in EXTREMES) and _numba_gives(context, function, arguments, result):
-            return _by_numba(function, arguments, result)
+            return by_numba(function, arguments, result)
         if function in (np.sum, np.mean) and _is_run(first):
             return _total(first, result, mean=function is np.mean)
     has_loop = isinstance(function, np.ufunc) and "d" * len(arguments) + "->d" in function.types
@@ -277,7 +269,7 @@ def in_place(context: Any, function: Any, immutable: Any, target: Any, operand: 
     _results(function, [target, operand])
     apart = on_arrays(context, immutable, target, operand)
     if immutable in ONE_WAY and apart.result.dtype == target.dtype and (fresh or isinstance(operand, Number)):
-        return _by_numba(function, [target, target.dtype if isinstance(operand, Number) else operand], target)
+        return by_numba(function, [target, target.dtype if isinstance(operand, Number) else operand], target)
 
     def write(code: Code, array: Any, value: Any) -> Any:
         answer = apart.write(code, array, value)

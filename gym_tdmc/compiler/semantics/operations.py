@@ -11,7 +11,7 @@ import numpy as np
 from numba.core import errors, types
 
 from gym_tdmc.compiler.semantics import arithmetic, arrays
-from gym_tdmc.compiler.semantics.scalars import BOOL, Code, Number, Operation, is_real, plain, tagged, untag
+from gym_tdmc.compiler.semantics.scalars import BOOL, SCALARS, Code, Number, Operation, is_real, plain, tagged, untag
 
 PARTS = (math.frexp, operator.getitem, operator.setitem)
 """Functions that round nothing, and are left to numba."""
@@ -128,20 +128,15 @@ def assigned(context: Any, owner: Any, kind: Any, name: str) -> Operation:
         return _cast(plain(kind), owner)
     if held is not float and any(map(is_real, number.usual_kinds)):
         raise errors.TypingError(f"{name!r} cannot hold a float. Give it a float default, such as 0.0.")
-    target = {float: types.float64, int: types.int64, bool: types.boolean}[held]
+    target = SCALARS[held]
     return Operation(target, [owner, number], lambda code, _, value: untag(code, number, value, target))
 
 
 def _by_numba(context: Any, function: Any, kinds: Sequence[Any]) -> Operation:
     """numba's own version, for what is not arithmetic: lists, tuples and strings."""
     arguments = [plain(kind) for kind in kinds]
-    signature = context.resolve_function_type(function, tuple(arguments), {})
-    result = tagged(signature.return_type, isinstance(signature.return_type, types.Boolean) or None)
-
-    def write(code: Code, *values: Any) -> Any:
-        return code.context.cast(code.builder, code.call(function, arguments, *values), signature.return_type, result)
-
-    return Operation(result, arguments, write)
+    result = context.resolve_function_type(function, tuple(arguments), {}).return_type
+    return arrays.by_numba(function, arguments, tagged(result, isinstance(result, types.Boolean) or None))
 
 
 def operate(context: Any, *kinds: Any, function: Any, in_place: Any = None, fresh: bool = False) -> Operation:

@@ -84,7 +84,7 @@ def _maybe_unassigned(blocks: dict[int, Any]) -> set[str]:
 
 
 class _Rewriter:
-    """`variant` says how functions and methods are compiled: see `lowering.Variant`."""
+    """`variant` says how functions and methods are compiled: see `inlining.Variant`."""
 
     def __init__(self, state: Any, variant: Any) -> None:
         self.function, self.arguments, self.variant = state.func_ir, state.args, variant

@@ -21,8 +21,9 @@ from numba.core.datamodel import models
 from numba.core.imputils import lower_cast
 from numba.extending import register_model
 
-BIT, TAG, WORD, WIDE, DOUBLE = ir.IntType(1), ir.IntType(8), ir.IntType(64), ir.IntType(128), ir.DoubleType()
-PYTHON_TYPES = (bool, int, float)
+TAG, WORD, WIDE, DOUBLE = ir.IntType(8), ir.IntType(64), ir.IntType(128), ir.DoubleType()
+SCALARS = {bool: types.boolean, int: types.int64, float: types.float64}
+PYTHON_TYPES = tuple(SCALARS)
 NUMPY_TYPES = tuple(np.dtype(code).type for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
 
 Kind = tuple[type, ...]
@@ -49,8 +50,7 @@ def is_python(*kinds: Kind) -> bool:
 
 def kind_of(classes: Iterable[type]) -> Kind:
     """The kind of a number that has one of these types."""
-    found = {each if each in PYTHON_TYPES else np.dtype(each).type for each in classes}
-    found = {each if each in PYTHON_TYPES else np.dtype(np.dtype(each).name).type for each in found}
+    found = {each if each in PYTHON_TYPES else np.dtype(np.dtype(each).name).type for each in classes}
     if unknown := found - {*PYTHON_TYPES, *NUMPY_TYPES}:
         raise TypeError(f"Compiled code has no {unknown.pop().__name__}. Convert the operands with float().")
     for kind in KINDS:
@@ -162,9 +162,12 @@ class Code:
         typing = self.context.typing_context
         callee = typing.resolve_value_type(function)
         signature = callee.get_call_type(typing, tuple(arguments), {})
-        cast = [self.context.cast(self.builder, *each) for each in zip(values, arguments, signature.args, strict=False)]
+        cast = [self.cast(*each) for each in zip(values, arguments, signature.args, strict=False)]
         cast += [self.context.get_constant_null(omitted) for omitted in signature.args[len(cast) :]]
         return self.context.get_function(callee, signature)(self.builder, cast)
+
+    def cast(self, value: Any, source: Any, target: Any) -> Any:
+        return self.context.cast(self.builder, value, source, target)
 
     def pack(self, scalar: Scalar) -> Any:
         blank = ir.Constant(ir.LiteralStructType([TAG, WORD, DOUBLE]), [KINDS.index(scalar.kind), 0, 0.0])
@@ -173,7 +176,7 @@ class Code:
     def scalar(self, kind: Kind, native: Any) -> Scalar:
         """The opposite of `native`."""
         wide = types.float64 if is_real(kind) else types.uint64 if dtype_of(kind).kind == "u" else types.int64
-        return Scalar(kind, self.context.cast(self.builder, native, numba.from_dtype(dtype_of(kind)), wide))
+        return Scalar(kind, self.cast(native, numba.from_dtype(dtype_of(kind)), wide))
 
     def wide(self, scalar: Scalar) -> Any:
         """An integer in 128 bits, where no sum or product of two overflows unseen."""
@@ -196,18 +199,15 @@ class Code:
             return differs("!=", scalar.bits, scalar.bits.type(0))
         if dtype.kind == "f":
             source = types.float64 if own.kind == "f" else types.uint64 if own == np.uint64 else types.int64
-            double = self.context.cast(builder, scalar.bits, source, types.float64)
-            return self.context.cast(builder, double, types.float64, numba.from_dtype(dtype))
+            return self.cast(self.cast(scalar.bits, source, types.float64), types.float64, numba.from_dtype(dtype))
         if own.kind == "f":
             unsigned = dtype == np.uint64
             low, high = (np.nextafter(-1.0, 0), 2.0**64) if unsigned else (-(2.0**63), 2.0**63)
             below = builder.fcmp_unordered("<", scalar.bits, DOUBLE(float(low)))
-            with cgutils.if_unlikely(
-                builder, builder.or_(below, builder.fcmp_ordered(">=", scalar.bits, DOUBLE(high)))
-            ):
-                self.fail(
-                    ValueError, "NaN cannot be an integer.", builder.fcmp_unordered("uno", scalar.bits, scalar.bits)
-                )
+            above = builder.fcmp_ordered(">=", scalar.bits, DOUBLE(high))
+            with cgutils.if_unlikely(builder, builder.or_(below, above)):
+                is_nan = builder.fcmp_unordered("uno", scalar.bits, scalar.bits)
+                self.fail(ValueError, "NaN cannot be an integer.", is_nan)
                 self.fail(OverflowError, "A float is too large for an integer of 64 bits. Keep it as a float.")
             whole = (builder.fptoui if unsigned else builder.fptosi)(scalar.bits, WORD)
             scalar = Scalar((np.uint64,) if unsigned else INT, whole)
