@@ -49,7 +49,8 @@ def _row(mdp: TabularMDP, solution: Solution, state: int) -> list[str]:
     optimal = np.flatnonzero(solution.optimal_actions[state]).tolist()
     tied = [mdp.action_label(action) for action in optimal if action != chosen]
     later = [f"{mdp.action_label(action)} from step {first}" for action, first, _ in _stretches(solution, state)][1:]
-    later[MOST_CHANGES:] = ["..."] * (len(later) > MOST_CHANGES)
+    if len(later) > MOST_CHANGES:
+        later[MOST_CHANGES:] = ["..."]
     return [*cells, mdp.action_label(chosen), ", ".join(tied), ", ".join(later)]
 
 

@@ -15,6 +15,9 @@ converged when error_bound <= tol. The bound is worked out from the answer, so i
   pays nothing. A policy's value bounds it from below, and any U with T U <= U from above. A loop whose mean reward
   is zero to within rounding is taken to have a mean of exactly zero.
 - A finite horizon. Backward induction is exact, and the bound is the rounding that its steps add up to.
+
+Start reading at `bellman`, which has the backup and plain value iteration. `solver.solve` hands a `BellmanOperator` to
+the planner of one criterion (`discounted`, `undiscounted` or `horizon`), and each returns an `Answer`.
 """
 
 from tdmc_agents.planning.evaluation import policy_values, reach_probabilities, start_values

@@ -1,28 +1,35 @@
 """Checks of what callers pass to the planners."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gym_tdmc.checks import checked_number
 from gym_tdmc.dynamics.models import UNKNOWN_START, NoModelError, read_model
-from gym_tdmc.making import EnvSource
+from gym_tdmc.making import EnvSource, make_env
 from gym_tdmc.mdp.model import TabularMDP
 
+EnvArgs = Mapping[str, Any] | None
 
-def as_mdp(model: EnvSource) -> TabularMDP:
-    mdp, start_known = as_transitions(model)
+
+def as_mdp(model: EnvSource, env_args: EnvArgs = None) -> TabularMDP:
+    mdp, start_known = as_transitions(model, env_args)
     if not start_known:
         raise NoModelError(UNKNOWN_START)
     return mdp
 
 
-def as_transitions(model: EnvSource) -> tuple[TabularMDP, bool]:
+def as_transitions(model: EnvSource, env_args: EnvArgs) -> tuple[TabularMDP, bool]:
     """The model, for a caller that can do without its start, and whether that is known."""
     if isinstance(model, dict | list | tuple | np.ndarray):
         raise TypeError(
             f"Planning needs a model or an environment, not a {type(model).__name__}. "
             "TabularMDP.from_P and TabularMDP.from_arrays make a model from your own tables."
         )
+    if env_args:
+        model = make_env(model, **env_args)
     return (model, True) if isinstance(model, TabularMDP) else read_model(model)
 
 

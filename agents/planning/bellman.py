@@ -1,88 +1,79 @@
-"""The Bellman operator of one model at one discount, with what is known of its rounding."""
+"""The Bellman backup, and value iteration (Sutton and Barto, section 4.4).
 
-from typing import NamedTuple
+    Q(s, a) = r(s, a) + gamma * sum_s' p(s' | s, a) V(s')        V(s) <- max_a Q(s, a)
+
+Indices are cast to unsigned, which spares compiled code the test for negative ones.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import uint32, uint64
 
-from gym_tdmc.mdp.model import TabularMDP
-from tdmc_agents.planning import backups as sweeps
+from gym_tdmc.compiler.cache import inlined, kernel
 from tdmc_agents.planning.background import interruptibly
-from tdmc_agents.planning.backups import EPSILON, Flags, Floats, Integers
+from tdmc_agents.planning.numerics import Flags, Floats, Integers
 
 
-class Greedy(NamedTuple):
-    """What a table of action values says to do."""
+class Problem(NamedTuple):
+    """A model's arrays, as `TabularMDP` describes them, and a discount."""
+
+    offsets: Integers
+    next_states: Integers
+    probabilities: Floats
+    terminated: Flags
+    rewards: Floats
+    """The expected reward of each state and action, or -inf where it is not offered."""
+    gamma: float
+
+    @property
+    def size(self) -> int:
+        return max(len(self.next_states), len(self.offsets))
+
+
+class Backup(NamedTuple):
+    """The result of backing up every state once."""
 
     values: Floats
     q_values: Floats
-    policy: Integers
-    optimal_actions: Flags
+    residual: float
+    """The most that a value moved."""
+    largest: float
+    """The size of the largest value."""
 
 
-class Bellman:
-    """Runs the compiled sweeps on a model, and owns their working memory."""
+@inlined
+def action_value(problem: Problem, values: Floats, pair: Any) -> float:
+    """Q(s, a), where `pair` is s * n_actions + a."""
+    future = 0.0
+    for outcome in range(uint64(problem.offsets[pair]), uint64(problem.offsets[pair + uint64(1)])):
+        chance = 0.0 if problem.terminated[outcome] else problem.probabilities[outcome]
+        future += chance * values[uint32(problem.next_states[outcome])]
+    return problem.rewards.flat[pair] + problem.gamma * future
 
-    def __init__(self, mdp: TabularMDP, gamma: float) -> None:
-        self.mdp, self.gamma = mdp, gamma
-        self.shape = (mdp.n_states, mdp.n_actions)
-        self.size = max(len(mdp.next_states), len(mdp.offsets))
-        self.transitions = (mdp.offsets, mdp.next_states, mdp.normalized_probabilities, mdp.terminated)
-        self.rewards, summary = np.empty(self.shape), np.empty(7)
-        self.vectors, self.spans = np.zeros((5, mdp.n_states)), np.empty((mdp.n_states, 2), np.uint32)
-        results = (self.rewards, self.vectors[3], self.spans, summary)
-        interruptibly(self.size, sweeps.summarize, *self.transitions, mdp.rewards, gamma, *results)
-        modulus, self.mean_modulus, widest, self.cancelled, mean_jump, policy_size, floor = summary.tolist()
 
-        # A sum of n products is off by at most n * EPSILON / 2 times the sum of their sizes. For an action near the
-        # best, a reward is at most twice the largest value and the future at most once. Each stored probability is
-        # itself off the exactly normalized one, by up to (n + 3) * EPSILON / 2 of its size.
-        self.precision = (3 * widest + 7.5) * EPSILON
-        self.modulus = modulus * (1 + (widest + 2) * EPSILON)
-        # The value of a constant V with T V >= V. Sweeps rise from it to the optimum.
-        self.floor: float = floor
-        # Successors drawn at random are a third of the states away, on average.
-        self.local: bool = mean_jump < 0.1 * mdp.n_states
+@kernel
+def back_up(problem: Problem, values: Floats, new_values: Floats, q_values: Floats) -> tuple[float, float]:
+    """Fill `q_values` and `new_values` from `values`. Returns a `Backup`'s residual and largest value."""
+    n_states, n_actions = uint64(q_values.shape[0]), uint64(q_values.shape[1])
+    residual = largest = 0.0
+    for state in range(n_states):
+        best = -np.inf
+        for action in range(n_actions):
+            q_values[state, action] = q = action_value(problem, values, state * n_actions + action)
+            best = max(best, q)
+        new_values[state] = best
+        residual = np.maximum(residual, abs(best - values[state]))  # max() would hide the nan of an overflow
+        largest = max(largest, abs(best))
+    return residual, largest
 
-        self.q_values = np.empty(self.shape)
-        self.policy = np.empty(mdp.n_states, np.int64)
-        self.policy_rows = (self.spans, np.empty(int(policy_size), np.uint32), np.empty(int(policy_size)))
-        self.report = np.zeros(4)
 
-    def iterate(
-        self, target: float, limit: int, max_sweeps: int, in_place: bool, extrapolate: bool, screen: bool
-    ) -> int:
-        """Carry on from the values in `vectors[0]`, as `sweeps.iterate` describes."""
-        model = (*self.transitions, self.rewards, self.gamma)
-        memory = (self.vectors, self.q_values, self.policy, *self.policy_rows)
-        manner = (in_place, self.mean_modulus if extrapolate else 0.0, max_sweeps, screen)
-        stop = (target, self.precision, limit, self.report)
-        try:
-            return interruptibly(self.size, sweeps.iterate, *model, *memory, *manner, *stop)
-        except KeyboardInterrupt:
-            self.report[sweeps.ABANDONED] = 1
-            raise
-
-    def back_up(self, values: Floats) -> None:
-        """Set `q_values` to one step's look ahead from `values`."""
-        self.vectors[0] = values
-        self.iterate(np.inf, 1, 0, in_place=False, extrapolate=False, screen=False)
-
-    def confine(self) -> None:
-        """Bring the values in `vectors[0]` back into the range that holds the optimal ones, which loses nothing."""
-        ceiling = max(0.0, float(self.rewards.max())) / (1 - self.modulus)
-        self.vectors[0] = np.fmin(np.fmax(self.vectors[0], self.floor), ceiling)
-
-    def rounding(self) -> float:
-        """How far rounding can have moved a value in the last backup."""
-        residual, largest, _, _ = self.report.tolist()
-        if not residual + largest < np.inf:
-            raise OverflowError("The values are too large for float64. Scale the rewards down.")
-        return self.precision * (largest + residual + self.cancelled) + 2 * sweeps.NEGLIGIBLE
-
-    def greedy(self, error: float, slack: float) -> Greedy:
-        """The choices that `q_values` imply, if each is within `error`. The policy may give up `slack` a step."""
-        values, optimal = np.empty(self.shape[0]), np.empty(self.shape, np.bool_)
-        tie = 2 * error
-        arguments = (self.q_values, tie, min(tie, slack), values, self.policy, optimal, self.mdp.offsets)
-        interruptibly(self.size, sweeps.choose, *arguments)
-        return Greedy(values, self.q_values, self.policy, optimal)
+def value_iteration(problem: Problem, values: Floats) -> Iterator[Backup]:
+    """One backup after another, for as long as the caller wants. Each overwrites the `q_values` of the last."""
+    q_values = np.empty(problem.rewards.shape)
+    while True:
+        new_values = np.empty(len(values))
+        residual, largest = interruptibly(problem.size, back_up, problem, values, new_values, q_values)
+        yield Backup(new_values, q_values, residual, largest)
+        values = new_values

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tdmc_agents.planning.backups import EPSILON, Flags, Floats, Integers
-from tdmc_agents.planning.choices import Choices
 from tdmc_agents.planning.graphs import closed_classes, reached_from
 from tdmc_agents.planning.linear import solve_chain, sum_steps
+from tdmc_agents.planning.numerics import EPSILON, Flags, Floats, Integers
+from tdmc_agents.planning.pair_matrix import PairMatrix
 
 # Past this many expected steps, rounding leaves a total with fewer than about three good digits.
 LONGEST = 1e13
@@ -19,7 +19,7 @@ ENDLESS_ADVICE = (
 )
 
 
-def totals(chain: Choices, horizon: int | None, block: int | None = None) -> Floats:
+def totals(chain: PairMatrix, horizon: int | None, block: int | None = None) -> Floats:
     """Each state's expected sum of rewards: infinite where a loop gains or loses, and nan where it has no limit."""
     if horizon is not None:
         return sum_steps(chain.moves, chain.rewards, horizon, block)
@@ -43,7 +43,7 @@ def totals(chain: Choices, horizon: int | None, block: int | None = None) -> Flo
     return values
 
 
-def drifts(chain: Choices, labels: Integers, looping: Flags, block: int | None = None) -> tuple[Flags, Flags]:
+def drifts(chain: PairMatrix, labels: Integers, looping: Flags, block: int | None = None) -> tuple[Flags, Flags]:
     """The looping states whose sum may rise without end, and those whose sum may fall. One that swings is in both."""
     gains = looping & (np.bincount(labels, chain.rewards > 0)[labels] > 0)
     loses = looping & (np.bincount(labels, chain.rewards < 0)[labels] > 0)
@@ -59,7 +59,7 @@ def drifts(chain: Choices, labels: Integers, looping: Flags, block: int | None =
     return gains, loses
 
 
-def chances(chain: Choices, horizon: int | None, block: int) -> Floats:
+def chances(chain: PairMatrix, horizon: int | None, block: int) -> Floats:
     """The chance of an event, in a chain that stops on it and whose rewards are its chance on each step.
 
     `chain.ending` is the chance of stopping without it.

@@ -9,18 +9,27 @@ from numpy.typing import ArrayLike
 from gym_tdmc.checks import checked_number
 from gym_tdmc.making import EnvSource
 from gym_tdmc.mdp.model import TabularMDP
-from tdmc_agents.planning.arguments import as_actions, as_mdp, as_probabilities, as_transitions, checked_horizon
-from tdmc_agents.planning.backups import Floats, Integers
+from tdmc_agents.planning.arguments import (
+    EnvArgs,
+    as_actions,
+    as_mdp,
+    as_probabilities,
+    as_transitions,
+    checked_horizon,
+)
 from tdmc_agents.planning.chains import chances, totals
-from tdmc_agents.planning.choices import Choices, without_noise
 from tdmc_agents.planning.graphs import reached_from
 from tdmc_agents.planning.linear import FACTORED
+from tdmc_agents.planning.numerics import Floats, Integers
+from tdmc_agents.planning.pair_matrix import PairMatrix, without_noise
 
 # About how many states of small chains are solved as one system.
-STACK = 20_000
+JOINT_STATES = 20_000
 
 
-def policy_values(model: EnvSource, policy: ArrayLike, gamma: float, horizon: int | None = None) -> Floats:
+def policy_values(
+    model: EnvSource, policy: ArrayLike, gamma: float, horizon: int | None = None, *, env_args: EnvArgs = None
+) -> Floats:
     """The expected return from each state under actions (n_states,) or probabilities (n_states, n_actions).
 
     With a `horizon`, only that many steps count. With gamma 1 and none, a loop that pays nothing adds nothing, one
@@ -30,44 +39,47 @@ def policy_values(model: EnvSource, policy: ArrayLike, gamma: float, horizon: in
     from scipy.sparse import csr_array
 
     gamma, horizon = checked_number("gamma", gamma, float, 0, 1), checked_horizon(horizon)
-    mdp, _ = as_transitions(model)
-    choices, states = Choices.of(mdp, gamma), np.arange(mdp.n_states)
+    mdp, _ = as_transitions(model, env_args)
+    matrix, states = PairMatrix.of(mdp, gamma), np.arange(mdp.n_states)
     if np.ndim(policy) < 2:
-        return totals(choices.take(acting_pairs(mdp)[states, as_actions(mdp, policy)]), horizon)
+        return totals(matrix.take(acting_pairs(mdp)[states, as_actions(mdp, policy)]), horizon)
     shares = as_probabilities(mdp, policy).ravel()
-    mix = csr_array((shares, (choices.states, acting_pairs(mdp).ravel())), (mdp.n_states, len(shares)))
+    mix = csr_array((shares, (matrix.states, acting_pairs(mdp).ravel())), (mdp.n_states, len(shares)))
     mix.eliminate_zeros()
-    rewards = without_noise(mix @ choices.rewards, mix @ np.abs(choices.rewards))
-    return totals(Choices(mix @ choices.moves, rewards, mix @ choices.ending, states, states), horizon)
+    rewards = without_noise(mix @ matrix.rewards, mix @ np.abs(matrix.rewards))
+    return totals(PairMatrix(mix @ matrix.moves, rewards, mix @ matrix.ending, states, states), horizon)
 
 
-def start_values(model: EnvSource, policies: ArrayLike, gamma: float, horizon: int | None = None) -> Floats:
+def start_values(
+    model: EnvSource, policies: ArrayLike, gamma: float, horizon: int | None = None, *, env_args: EnvArgs = None
+) -> Floats:
     """The expected return from the model's start, for each of an array (..., n_states) of deterministic policies.
 
     With a `horizon`, only that many steps count.
     """
-    gamma, horizon, mdp = checked_number("gamma", gamma, float, 0, 1), checked_horizon(horizon), as_mdp(model)
-    return from_start(mdp, Choices.of(mdp, gamma), policies, lambda chain: totals(chain, horizon, mdp.n_states))
+    gamma, horizon = checked_number("gamma", gamma, float, 0, 1), checked_horizon(horizon)
+    mdp = as_mdp(model, env_args)
+    return from_start(mdp, PairMatrix.of(mdp, gamma), policies, lambda chain: totals(chain, horizon, mdp.n_states))
 
 
 def reach_probabilities(
-    model: EnvSource, policies: ArrayLike, outcomes: ArrayLike, horizon: int | None = None
+    model: EnvSource, policies: ArrayLike, outcomes: ArrayLike, horizon: int | None = None, *, env_args: EnvArgs = None
 ) -> Floats:
     """For each of an array (..., n_states) of policies, the chance that an episode takes a marked transition.
 
     `outcomes` has one bool for each outcome of the model. With a `horizon`, only that many steps count.
     """
-    mdp, marked = as_mdp(model), np.asarray(outcomes)
+    mdp, marked = as_mdp(model, env_args), np.asarray(outcomes)
     horizon = checked_horizon(horizon)
     if marked.dtype != bool or marked.shape != mdp.next_states.shape:
         raise ValueError(
             f"outcomes must be a bool for each of the model's {len(mdp.next_states)} outcomes, such as "
             f"mdp.next_states == goal, not {marked.dtype} of shape {marked.shape}."
         )
-    choices = Choices.of(replace(mdp, rewards=marked.astype(float), terminated=mdp.terminated | marked), 1.0)
+    matrix = PairMatrix.of(replace(mdp, rewards=marked.astype(float), terminated=mdp.terminated | marked), 1.0)
     # The two sums have the same terms where every ending is marked, so the difference is then exactly 0.
-    choices = replace(choices, ending=choices.ending - choices.rewards)
-    reached = from_start(mdp, choices, policies, lambda chain: chances(chain, horizon, mdp.n_states))
+    matrix = replace(matrix, ending=matrix.ending - matrix.rewards)
+    reached = from_start(mdp, matrix, policies, lambda chain: chances(chain, horizon, mdp.n_states))
     return np.clip(reached, 0, 1, out=reached)
 
 
@@ -77,7 +89,9 @@ def acting_pairs(mdp: TabularMDP) -> Integers:
     return actions + mdp.n_actions * np.arange(mdp.n_states)[:, None]
 
 
-def from_start(mdp: TabularMDP, choices: Choices, policies: ArrayLike, measure: Callable[[Choices], Floats]) -> Floats:
+def from_start(
+    mdp: TabularMDP, matrix: PairMatrix, policies: ArrayLike, measure: Callable[[PairMatrix], Floats]
+) -> Floats:
     """The mean over the start states of what `measure` says of each policy's chain."""
     actions = as_actions(mdp, policies)
     compact = np.ascontiguousarray(actions.reshape(-1, mdp.n_states), np.min_scalar_type(mdp.n_actions))
@@ -86,24 +100,24 @@ def from_start(mdp: TabularMDP, choices: Choices, policies: ArrayLike, measure: 
     _, distinct, inverse = np.unique(keys, return_index=True, return_inverse=True)
 
     pairs, states, starts = acting_pairs(mdp), np.arange(mdp.n_states), mdp.start > 0
-    batch = STACK // mdp.n_states if mdp.n_states <= FACTORED else 1
+    at_once = JOINT_STATES // mdp.n_states if mdp.n_states <= FACTORED else 1
     results = np.empty(len(distinct))
-    for first in range(0, len(distinct), batch):
-        rows = pairs[states, compact[distinct[first : first + batch]]]
-        chain = side_by_side(choices, rows)
+    for first in range(0, len(distinct), at_once):
+        rows = pairs[states, compact[distinct[first : first + at_once]]]
+        chain = side_by_side(matrix, rows)
         chain = chain.stopped(~reached_from(chain.moves, np.tile(starts, len(rows))))
         measures = measure(chain).reshape(rows.shape)[:, starts]
         with np.errstate(invalid="ignore"):  # inf from one start and -inf from another is rightly nan
-            results[first : first + batch] = (measures * mdp.normalized_start[starts]).sum(axis=1)
+            results[first : first + at_once] = (measures * mdp.normalized_start[starts]).sum(axis=1)
     return results[inverse].reshape(actions.shape[:-1])
 
 
-def side_by_side(choices: Choices, rows: Integers) -> Choices:
+def side_by_side(matrix: PairMatrix, rows: Integers) -> PairMatrix:
     """One chain that holds, unconnected, the chain of each policy in `rows`."""
     from scipy.sparse import csr_array
 
-    chain, states = choices.take(rows.ravel()), np.arange(rows.size)
-    heads = chain.moves.indices + chain.sources // choices.n_states * choices.n_states
+    chain, states = matrix.take(rows.ravel()), np.arange(rows.size)
+    heads = chain.moves.indices + chain.sources // matrix.n_states * matrix.n_states
     return replace(
         chain, moves=csr_array((chain.moves.data, heads, chain.moves.indptr), (rows.size,) * 2), states=states
     )

@@ -1,23 +1,21 @@
-"""Planning for a fixed number of steps, by backward induction."""
+"""Planning for a fixed number of steps. Backward induction is that many steps of value iteration from zero."""
 
 import numpy as np
 
 from gym_tdmc.checks import check_size
-from tdmc_agents.planning.backups import Integers
-from tdmc_agents.planning.bellman import Bellman, Greedy
+from tdmc_agents.planning.bellman import value_iteration
+from tdmc_agents.planning.bellman_operator import Answer, BellmanOperator
 
 
-def solve_horizon(bellman: Bellman, horizon: int) -> tuple[Greedy, float, Integers]:
-    """Returns the answer for the first step, its error bound, and the policy of every step."""
-    n_states, n_actions = bellman.shape
+def solve_horizon(operator: BellmanOperator, horizon: int) -> Answer:
+    n_states, n_actions = operator.problem.rewards.shape
     dtype = np.min_scalar_type(-n_actions)
     check_size(horizon * n_states * dtype.itemsize, f"A policy for {horizon:,} steps in {n_states:,} states")
-    policy_by_step = np.empty((horizon, n_states), dtype)
-    values, bound = np.zeros(n_states), 0.0
-    for step in reversed(range(horizon)):
-        bellman.back_up(values)
-        rounding = bellman.rounding()
-        bound = bellman.modulus * bound + rounding
-        greedy = bellman.greedy(bound, rounding)
-        values, policy_by_step[step] = greedy.values, greedy.policy
-    return greedy, bound, policy_by_step
+    policy_by_step, bound = np.empty((horizon, n_states), dtype), 0.0
+    backups = value_iteration(operator.problem, np.zeros(n_states))
+    for step, backup in zip(reversed(range(horizon)), backups, strict=False):
+        rounding = operator.rounding(backup)
+        bound = operator.modulus * bound + rounding
+        greedy = operator.greedy(backup.q_values, bound, rounding)
+        policy_by_step[step] = greedy.policy
+    return Answer(greedy, bound, "backward_induction", horizon, policy_by_step)

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from tdmc_agents.planning.background import interruptibly
-from tdmc_agents.planning.backups import EPSILON, Floats
-from tdmc_agents.planning.choices import Sparse
+from tdmc_agents.planning.numerics import EPSILON, Floats, Sparse
 
 # Chains up to this size are solved as dense matrices,
 DENSE = 48

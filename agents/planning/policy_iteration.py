@@ -1,55 +1,63 @@
 """Howard's policy iteration: evaluate a policy exactly, switch to better actions, and repeat."""
 
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 
-from tdmc_agents.planning.backups import EPSILON, Floats, Integers
 from tdmc_agents.planning.chains import drifts
-from tdmc_agents.planning.choices import Choices
 from tdmc_agents.planning.graphs import closed_classes
 from tdmc_agents.planning.linear import solve_chain
+from tdmc_agents.planning.numerics import EPSILON, Floats, Integers, check_finite
+from tdmc_agents.planning.pair_matrix import PairMatrix
 
 
 class EndlessGain(Exception):
-    """A loop gains reward for ever. The argument is the `Choices.pairs` entry of one of its rows."""
+    """A loop gains reward for ever. The argument is the `PairMatrix.pairs` entry of one of its rows."""
 
 
 def policy_iteration(
-    choices: Choices, policy: Integers, least_gain: float, max_iterations: int, look_ahead: int = 1
+    matrix: PairMatrix, policy: Integers, least_gain: float, max_iterations: int, look_ahead: int = 1
 ) -> tuple[Integers, Floats, int]:
-    """Improve a policy (a row for each state) that ends, until no switch gains over `least_gain` or rounding.
+    """The last of `improving_policies` within the limit, its values, and the number of evaluations."""
+    policies = islice(improving_policies(matrix, policy, least_gain, look_ahead), max_iterations)
+    iterations, (policy, values) = deque(enumerate(policies, start=1), maxlen=1).pop()
+    return policy, values, iterations
 
-    Returns the policy, its values and the number of evaluations. An action is kept unless another is strictly
-    better, so ties cannot cause a cycle, and a policy that ends can only turn into a loop that gains.
+
+def improving_policies(
+    matrix: PairMatrix, policy: Integers, least_gain: float, look_ahead: int
+) -> Iterator[tuple[Integers, Floats]]:
+    """A policy (a row for each state) that ends, and each better one, with their values.
+
+    It stops when no switch gains over `least_gain` or rounding. An action is kept unless another is strictly better,
+    so ties cannot cause a cycle, and a policy that ends can only turn into a loop that gains.
     """
     seen = set()
-    iterations = 0
-    while True:
-        values = solve_chain(choices.moves[policy], choices.rewards[policy])
-        iterations += 1
-        seen.add(hash(policy.tobytes()))
-        if iterations >= max_iterations:
-            return policy, values, iterations
-        advantages = choices.advantages(values)
-        noise = 2 * np.abs(advantages[policy]).max() + 4 * EPSILON * np.abs(values).max()
+    while (mark := hash(policy.tobytes())) not in seen:
+        seen.add(mark)
+        values = solve_chain(matrix.moves[policy], matrix.rewards[policy])
+        yield policy, values
+        check_finite(largest := np.abs(values).max())
+        advantages = matrix.advantages(values)
+        noise = 2 * np.abs(advantages[policy]).max() + 4 * EPSILON * largest
         improved, ahead = policy, values
         for _ in range(look_ahead):
-            best = choices.best(advantages)
+            best = matrix.best(advantages)
             switch = advantages[best] > advantages[improved] + max(least_gain, noise)
             if not switch.any():
                 break
             improved = np.where(switch, best, improved)
             ahead = ahead + advantages[improved]
-            advantages = choices.advantages(ahead)
-        improved = without_loops(choices, improved, policy)
-        if hash(improved.tobytes()) in seen:
-            return policy, values, iterations
-        policy = improved
+            advantages = matrix.advantages(ahead)
+        policy = without_loops(matrix, improved, policy)
 
 
-def without_loops(choices: Choices, improved: Integers, policy: Integers) -> Integers:
+def without_loops(matrix: PairMatrix, improved: Integers, policy: Integers) -> Integers:
     """Take back the switches that closed a loop. Only rounding can have favoured one that does not gain."""
-    while choices.ending[improved].min() == 0:
-        chain = choices.take(improved)
+    while matrix.ending[improved].min() == 0:
+        chain = matrix.take(improved)
         labels, looping = closed_classes(chain)
         if not looping.any():
             break

@@ -7,11 +7,11 @@ import numpy as np
 
 from gym_tdmc.checks import checked_number
 from gym_tdmc.making import EnvSource
-from tdmc_agents.planning.arguments import as_transitions, checked_horizon
-from tdmc_agents.planning.backups import Flags, Floats, Integers
-from tdmc_agents.planning.bellman import Bellman
+from tdmc_agents.planning.arguments import EnvArgs, as_transitions, checked_horizon
+from tdmc_agents.planning.bellman_operator import BellmanOperator
 from tdmc_agents.planning.discounted import solve_discounted
 from tdmc_agents.planning.horizon import solve_horizon
+from tdmc_agents.planning.numerics import Flags, Floats, Integers
 from tdmc_agents.planning.undiscounted import solve_undiscounted
 
 METHODS = ("auto", "value_iteration", "policy_iteration", "modified_policy_iteration")
@@ -54,16 +54,19 @@ def solve(
     method: str = "auto",
     horizon: int | None = None,
     max_iterations: int = 100_000,
+    env_args: EnvArgs = None,
 ) -> Solution:
-    """Find the optimal values and policy of a model, a CSV file, or an environment that has a model, or its id.
+    """Find the optimal values and policy of a model.
 
     Args:
+        model: A model, a CSV file, or an environment that has a model, its id or a function that makes it.
         gamma: The discount, from 0 to 1. At 1, values that are unbounded raise a ValueError.
         tol: The largest error allowed in any value. Missing it gives a `ConvergenceWarning`.
         method: "value_iteration", "policy_iteration", "modified_policy_iteration" or "auto". Whatever it is,
             a horizon is solved by backward induction, and otherwise gamma = 1 by policy iteration.
         horizon: The number of steps that count. An environment's time limit counts only if it is given here.
         max_iterations: The most times that the policy may be improved. It does not limit a horizon.
+        env_args: The arguments to make the environment with.
     """
     gamma, horizon = checked_number("gamma", gamma, float, 0, 1), checked_horizon(horizon)
     max_iterations = checked_number("max_iterations", max_iterations, int, 1)
@@ -71,18 +74,16 @@ def solve(
         raise ValueError(f"tol must be a positive number, such as 1e-8, not {tol!r}.")
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}.")
-    (mdp, start_known), tol = as_transitions(model), float(tol)
+    (mdp, start_known), tol = as_transitions(model, env_args), float(tol)
 
-    bellman, policy_by_step = Bellman(mdp, gamma), None
+    operator = BellmanOperator(mdp, gamma)
     if horizon is not None:
-        greedy, bound, policy_by_step = solve_horizon(bellman, horizon)
-        method, iterations = "backward_induction", horizon
+        answer = solve_horizon(operator, horizon)
     elif gamma == 1:
-        greedy, bound, iterations = solve_undiscounted(bellman, tol, max_iterations)
-        method = "policy_iteration"
+        answer = solve_undiscounted(operator, tol, max_iterations)
     else:
-        bound, iterations, method = solve_discounted(bellman, method, tol, max_iterations)
-        greedy = bellman.greedy(bound, tol * (1 - bellman.modulus))
+        answer = solve_discounted(operator, method, tol, max_iterations)
+    greedy, bound, method, iterations, policy_by_step = answer
 
     converged = bool(bound <= tol)
     if not converged:

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from tdmc_agents.planning.backups import Flags, Floats, Integers
-from tdmc_agents.planning.bellman import Bellman, Greedy
+from tdmc_agents.planning.bellman_operator import Answer, BellmanOperator
 from tdmc_agents.planning.chains import ENDLESS_ADVICE, LONGEST
-from tdmc_agents.planning.choices import Choices
 from tdmc_agents.planning.graphs import closed_classes, end_components, reached_from, way_out
 from tdmc_agents.planning.linear import solve_chain
+from tdmc_agents.planning.numerics import Flags, Floats, Integers
+from tdmc_agents.planning.pair_matrix import PairMatrix
 from tdmc_agents.planning.policy_iteration import EndlessGain, policy_iteration
 
 REST = -1
@@ -21,12 +21,11 @@ REST = -1
 LOOK_AHEAD = 20
 
 
-def solve_undiscounted(bellman: Bellman, tol: float, max_iterations: int) -> tuple[Greedy, float, int]:
-    """Returns the answer, its error bound and the iterations."""
-    mdp = bellman.mdp
-    choices = Choices.of(mdp, 1.0).take(bellman.rewards.ravel() > -np.inf)
-    labels, free = end_components(choices, choices.rewards == 0)
-    merged = merge(choices, labels, free)
+def solve_undiscounted(operator: BellmanOperator, tol: float, max_iterations: int) -> Answer:
+    mdp = operator.mdp
+    matrix = PairMatrix.of(mdp, 1.0).take(operator.problem.rewards.ravel() > -np.inf)
+    labels, free = end_components(matrix, matrix.rewards == 0)
+    merged = merge(matrix, labels, free)
     start = way_out(merged)
     if start.min() < 0:
         raise ValueError(
@@ -41,29 +40,29 @@ def solve_undiscounted(bellman: Bellman, tol: float, max_iterations: int) -> tup
             f"a policy can collect reward in a loop there for ever. {ENDLESS_ADVICE}"
         ) from None
 
-    bellman.back_up(values[labels])
-    rounding = bellman.rounding()
+    backup = operator.back_up(values[labels])
+    rounding = operator.rounding(backup)
     noise = 2 * (rounding + float(np.abs(merged.advantages(values)[policy]).max()))
     bound = error_bound(merged, policy, values, noise) + rounding
-    greedy = bellman.greedy(bound, 0.0)
+    greedy = operator.greedy(backup.q_values, bound, 0.0)
 
     # Within a merged set, the states walk to the one that takes its way out, or walk for ever if it rests.
     resting = (merged.pairs[policy] == REST)[labels]
-    taken = np.isin(choices.pairs, merged.pairs[policy])
-    walks = choices.stopped(taken | resting[choices.states]).take(taken | free)
-    safe = np.searchsorted(choices.pairs, walks.pairs[way_out(walks)])
-    rows = prefer_first(choices, safe, values[labels], resting, noise, min(bound, tol))
-    return greedy._replace(policy=choices.pairs[rows] % mdp.n_actions), bound, iterations
+    taken = np.isin(matrix.pairs, merged.pairs[policy])
+    walks = matrix.stopped(taken | resting[matrix.states]).take(taken | free)
+    safe = np.searchsorted(matrix.pairs, walks.pairs[way_out(walks)])
+    rows = prefer_first(matrix, safe, values[labels], resting, noise, min(bound, tol))
+    return Answer(greedy._replace(policy=matrix.pairs[rows] % mdp.n_actions), bound, "policy_iteration", iterations)
 
 
-def merge(choices: Choices, labels: Integers, inside: Flags) -> Choices:
+def merge(matrix: PairMatrix, labels: Integers, inside: Flags) -> PairMatrix:
     """Make one state of each label, with a choice to rest in place of the rows `inside` it."""
     from scipy.sparse import csr_array, vstack
 
-    kept, loops = choices.take(~inside), np.unique(labels[choices.states[inside]])
+    kept, loops = matrix.take(~inside), np.unique(labels[matrix.states[inside]])
     n_states = labels.max() + 1
     moves = csr_array((kept.moves.data, labels[kept.moves.indices], kept.moves.indptr), (len(kept.states), n_states))
-    return Choices(
+    return PairMatrix(
         vstack([moves, csr_array((len(loops), n_states))], format="csr"),
         np.append(kept.rewards, np.zeros(len(loops))),
         np.append(kept.ending, np.ones(len(loops))),
@@ -72,19 +71,19 @@ def merge(choices: Choices, labels: Integers, inside: Flags) -> Choices:
     )
 
 
-def error_bound(choices: Choices, policy: Integers, values: Floats, noise: float) -> float:
+def error_bound(matrix: PairMatrix, policy: Integers, values: Floats, noise: float) -> float:
     """How far `values` can be from the optimum, if `noise` covers their residual and twice an advantage's rounding.
 
     The optimum less `values` is the optimal value of the model that pays their advantages. Paying 2 * noise more on
     each step and solving roughly gives a W with T (values + W) <= values + W, which is then checked.
     """
-    steps = solve_chain(choices.moves[policy], np.ones(len(policy)))
+    steps = solve_chain(matrix.moves[policy], np.ones(len(policy)))
     if not 0.5 < steps.min() <= steps.max() < LONGEST:
         return np.inf
-    advantages = choices.advantages(values)
+    advantages = matrix.advantages(values)
     # A loop of zero mean would collect the extra pay for ever, so it is merged too.
-    labels, inside = end_components(choices, np.abs(advantages) <= 4 * noise)
-    gaps = merge(replace(choices, rewards=advantages + 2 * noise), labels, inside)
+    labels, inside = end_components(matrix, np.abs(advantages) <= 4 * noise)
+    gaps = merge(replace(matrix, rewards=advantages + 2 * noise), labels, inside)
     start = way_out(gaps) if inside.any() else policy[np.argsort(labels)]
     try:
         _, lacking, _ = policy_iteration(gaps, start, noise / 2, 100, LOOK_AHEAD)
@@ -96,20 +95,20 @@ def error_bound(choices: Choices, policy: Integers, values: Floats, noise: float
 
 
 def prefer_first(
-    choices: Choices, safe: Integers, values: Floats, resting: Flags, noise: float, allowance: float
+    matrix: PairMatrix, safe: Integers, values: Floats, resting: Flags, noise: float, allowance: float
 ) -> Integers:
     """The first of each state's tied rows, except that the `safe` one stays where the first would not earn `values`."""
-    tied = choices.advantages(values) >= -noise
+    tied = matrix.advantages(values) >= -noise
     tied[safe] = True
-    first = choices.best(tied.astype(float))
-    chain = choices.take(first)
+    first = matrix.best(tied.astype(float))
+    chain = matrix.take(first)
     labels, looping = closed_classes(chain)
     settled = looping & (np.bincount(labels, ~resting | (chain.rewards != 0))[labels] == 0)
     rows = np.where(reached_from(chain.moves.T, settled | (chain.ending > 0)), first, safe)
     if np.array_equal(rows, safe):
         return safe
     # Actions that tie to within rounding can still lose much, if they dawdle for long enough.
-    chain = choices.take(rows)
+    chain = matrix.take(rows)
     chain = chain.stopped(closed_classes(chain)[1])
     earned, steps = solve_chain(chain.moves, np.column_stack([chain.rewards, np.ones(len(rows))])).T
     return rows if np.abs(earned - values).max() <= allowance and np.abs(steps).max() < LONGEST else safe

@@ -149,7 +149,7 @@ def test_devaluation_of_the_reference_instance():
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("gamma", [0, 0.5, 0.95, 0.9999])
+@pytest.mark.parametrize("gamma", [0, 0.5, 0.95, pytest.param(0.9999, marks=pytest.mark.slow)])
 def test_the_guarantee(method, gamma):
     for seed in range(40):
         mdp, tol = small_model(seed), [1e-2, 1e-5, 1e-7][seed % 3]
@@ -275,6 +275,7 @@ def test_large_models_with_planted_answers(method, settings):
     assert np.array_equal(best.policy, policy)
 
 
+@pytest.mark.slow
 def test_a_million_states_stay_sparse():
     mdp, values, _ = large_model(1_000_000)
     solve(random_mdp(), 0.9)
@@ -399,6 +400,7 @@ def test_ctrl_c_does_not_wait_for_a_long_call():
         signal.signal(signal.SIGINT, previous)
 
 
+@pytest.mark.slow
 def test_importing_leaves_scipy_sparse_alone():
     code = "import sys, tdmc_agents.planning; print('scipy.sparse' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
