@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tdmc_agents.measures import Choice, OutcomeShare, Reach, Score
 from tdmc_agents.measures.cohort import Cohort
 
-__all__ = ["Choice", "OutcomeShare", "Reach", "Return", "greedy_policy", "takes_policies"]
+__all__ = ["Choice", "OutcomeShare", "Reach", "Return", "greedy_policy"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,3 @@ def best_actions(cohort: Cohort) -> NDArray[np.bool_]:
     """For each seed, state and action, whether its value ties with that of the greedy one."""
     table = cohort.table("q_table")
     return table == np.take_along_axis(table, cohort.greedy_policy[..., None], axis=-1)
-
-
-def takes_policies(measure: Any) -> bool:
-    return bool(measure.takes_policies)

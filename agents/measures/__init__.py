@@ -14,7 +14,7 @@ from tdmc_agents.measures.registry import (
     one_measure,
     register_measure,
 )
-from tdmc_agents.measures.scale import Scale, scale_of
+from tdmc_agents.measures.scale import Scale
 from tdmc_agents.measures.score import Score
 from tdmc_agents.measures.yardstick import Yardstick
 
@@ -34,5 +34,4 @@ __all__ = [
     "named_measures",
     "one_measure",
     "register_measure",
-    "scale_of",
 ]

@@ -11,7 +11,6 @@ A caller asks a measure, and never looks at its class or its name:
 
 Send a worker the measure itself, since a name that a user registers is known only to the user's process. For the same
 reason a stored result is keyed by `identify(measure)`, beside the name, `measure.gamma` and `measure.n_episodes`.
-`Criterion.of` takes what `one_measure` does. It keeps the measure as `function`, and words a sweep's `refusal`.
 """
 
 from __future__ import annotations

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -60,8 +59,3 @@ class Scale:
     def near_optimum(self, regrets: ArrayLike, confidence: float = 0.95) -> Estimate:
         assert self.tolerance is not None
         return share(np.less_equal(regrets, self.tolerance), confidence)
-
-
-def scale_of(measure: Any, env: Env, gamma: float) -> Scale:
-    known = getattr(measure, "scale_in", None)
-    return Scale() if known is None else known(env, gamma)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Comparison:
-    """Each agent's `Runs`, and the preset that they ran with, after every override."""
+    """Each agent's `Runs`, and the `Run` that they are of, after every override."""
 
     runs: dict[str, Runs]
     presets: dict[str, Run]

@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.checks import checked_number, one_of
-from tdmc_agents.measures import MEASURES, Measure, Measures, Scale, one_measure
+from tdmc_agents.measures import Measure, Measures, Scale, one_measure
 from tdmc_agents.measures.statistics import MISSING, STATISTICS, Estimate, share
 
-SWEEP_MEASURES = tuple(MEASURES)
 SWEEP_STATISTICS = (*STATISTICS, "share")
 
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gym_tdmc.checks import one_of
 from tdmc_agents.core.budget import Budget
-from tdmc_agents.measures import Scale, Score, measure_names, one_measure
+from tdmc_agents.measures import Scale, measure_names, one_measure
 from tdmc_agents.measures.cohort import Cohort
 from tdmc_agents.measures.statistics import Estimate
 from tdmc_agents.results.table import Curves, ResultsTable, Sample, estimates_frame, with_interval, write_run
@@ -41,18 +41,14 @@ class Block:
     cohort: Cohort | None
 
 
-def report_cut_off(scores: NDArray[np.float64]) -> None:
-    Score().warn_of(scores)
-
-
 class Runs(Sequence[Any]):
     """The results of many seeds. `runs[i]` is the trained agent of the i-th seed."""
 
     def __init__(
-        self, design: Run, seeds: list[int], budget: Budget, points: NDArray[np.int64], blocks: list[Block]
+        self, run: Run, seeds: list[int], budget: Budget, points: NDArray[np.int64], blocks: list[Block]
     ) -> None:
-        self.name: str = design.algo.name
-        self.settings, self.seeds, self.budget, self._points = dict(design.settings), seeds, budget, points
+        self.name: str = run.algo.name
+        self.settings, self.seeds, self.budget, self._points = dict(run.settings), seeds, budget, points
         self._curves = {name: np.concatenate([block.curves[name] for block in blocks]) for name in blocks[0].curves}
         self._finals = {name: np.concatenate([block.finals[name] for block in blocks]) for name in blocks[0].finals}
         self._scales = blocks[0].scales

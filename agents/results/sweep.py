@@ -15,8 +15,7 @@ from tdmc_agents.logs.logger import run_folder
 from tdmc_agents.measures import Scale
 from tdmc_agents.measures.statistics import Estimate
 from tdmc_agents.results.criterion import Criterion
-from tdmc_agents.results.table import ResultsTable, Sample, with_interval, write_run
-from tdmc_agents.results.table import by_scale as by_scale
+from tdmc_agents.results.table import ResultsTable, Sample, by_scale, with_interval, write_run
 from tdmc_agents.run import Run
 from tdmc_agents.storage.parsing import label
 
@@ -119,5 +118,3 @@ class Sweep:
         for index in self.ranking[:MOST_HPARAMS_ROWS]:
             write_run(root / f"point_{index}", with_interval(tag, [0], self.estimates.at([index])), self._varied(index))
         return root
-
-    write_hparams = write_tensorboard
