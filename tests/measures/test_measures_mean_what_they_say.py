@@ -143,7 +143,7 @@ def test_the_exact_return_and_regret_within_the_limit():
 
 def test_regret_at_gamma_one_counts_the_time_limit():
     # Without the limit, a policy that dawdles along the walls reaches the goal for certain.
-    runs = train_many("value-iteration", "FrozenLake8x8-v1", 1, 1, gamma=1, backend="python", n_jobs=1)
+    runs = train_many("value-iteration", "FrozenLake8x8-v1", 1, 1, gamma=1)
     sampled = evaluate(runs[0], n_episodes=10_000).mean
     assert runs.final("value") == runs.final("episode_return") == pytest.approx(sampled, abs=0.02)
     assert runs.final("value") + runs.final("regret") == pytest.approx(0.9132, abs=1e-4)
