@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from gym_tdmc.envs.rendering import ACTION_COLOURS, draw_graph
-from gym_tdmc.making import EnvSource, make_env
+from gym_tdmc.making import EnvSource
 from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.text import plot_text
 from tdmc_agents.planning.arguments import as_mdp
@@ -69,6 +69,6 @@ def plot_mdp(model: EnvSource, *, env_args: Mapping[str, Any] | None = None) -> 
     """Every transition of a small model, or of anything else that `make_env` takes and that has one."""
     figure = Plot(figsize=(5, 5.4))
     ax = figure.subplots()
-    draw_mdp(ax, as_mdp(make_env(model, **env_args or {})), fontsize=10)
+    draw_mdp(ax, as_mdp(model, env_args), fontsize=10)
     ax.set_title(GRAPH_KEY, fontsize=9)
     return figure
