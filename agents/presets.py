@@ -48,6 +48,8 @@ def _id_and_arguments(env: EnvSource, env_args: Mapping[str, Any]) -> tuple[str,
     """The id that an environment was made from, and those of a preset's arguments that it can take, if not all."""
     if isinstance(env, str) or is_csv(env):
         return str(env).removeprefix("gym_tdmc:"), None
+    if isinstance(env, gym.envs.registration.EnvSpec):
+        return env.id, None
     made = make_env(env, **without_cells(env_args))
     base = getattr(made, "unwrapped", made)
     spec = getattr(base, "spec", None)

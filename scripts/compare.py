@@ -65,7 +65,7 @@ def _write(result: Comparison, env: str, folder: Path) -> None:
 @click.option("--score-episodes", type=Count(), default=100, help="How many greedy episodes make a final score.")
 @options.out_option
 @options.jobs_option
-@click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+@options.scheduler_option
 def main(env: str, algos: list[str], preset: str, out: Path, scheduler: str | None, **arguments: Any) -> None:
     """Train several agents on many seeds, and compare their greedy policies in one table and one figure.
 

@@ -132,7 +132,7 @@ def _write(result: Sweep, arguments: dict[str, Any], folder: Path) -> None:
 )
 @options.out_option
 @options.jobs_option
-@click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+@options.scheduler_option
 def main(file: str | None, store: Path | None, out: Path, n_jobs: int, scheduler: str | None, **flags: Any) -> None:
     """Try every combination of some settings, and score the winner again on fresh seeds.
 

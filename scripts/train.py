@@ -114,13 +114,9 @@ def _run_folder(out: Path, run: Run, agent: Any) -> Iterator[Path]:
         raise
 
 
-def _needs_trust(run: Run) -> bool:
-    return not run.algo.tabular or module_of(str(run.env)) is not None
-
-
-def _learn_from_the_start(agent: Any, run: Run, folder: Path, progress: bool) -> None:
-    learn = functools.partial(agent.learn, **run.budget)
-    learn_and_keep(agent, learn, folder, progress, _needs_trust(run))
+def _learn(agent: Any, run: Run, folder: Path, progress: bool, resume: bool = False) -> None:
+    learn = agent.resume if resume else functools.partial(agent.learn, **run.budget)
+    learn_and_keep(agent, learn, folder, progress, not agent.tabular or module_of(str(run.env)) is not None)
 
 
 def _conclude(agent: Any, run: Run, folder: Path) -> None:
@@ -152,7 +148,7 @@ def _start(run: Run, out: Path, progress: bool) -> None:
     with _run_folder(out, run, agent) as folder:
         write_run(dataclasses.replace(run, settings=settings | dict(run.settings)), folder)
         with alone_in(folder):
-            _learn_from_the_start(agent, run, folder, progress)
+            _learn(agent, run, folder, progress)
             _conclude(agent, run, folder)
 
 
@@ -162,7 +158,7 @@ def _resume(folder: Path, trust: bool, progress: bool) -> None:
         if not (folder / AGENT).exists():
             click.echo(f"The run in {folder} ended before its first save, so it starts again")
             agent = _make_agent(run)
-            _learn_from_the_start(agent, run, folder, progress)
+            _learn(agent, run, folder, progress)
         else:
             agent = load_agent(folder / AGENT, trust, run.make_env())
             if not is_agent_of(run, agent):
@@ -174,10 +170,10 @@ def _resume(folder: Path, trust: bool, progress: bool) -> None:
                 click.echo(f"The run in {folder} is already complete")
             else:
                 if not agent.tabular and (folder / REPLAY).is_file():
-                    agent.load_replay_buffer(folder / REPLAY)
+                    agent.load_progress(folder / REPLAY)
                 click.echo(f"Resuming {run.algo.name} on {run.env} from step {agent.num_timesteps:,}")
                 rewind(folder, agent.num_timesteps)
-                learn_and_keep(agent, agent.resume, folder, progress, _needs_trust(run))
+                _learn(agent, run, folder, progress, resume=True)
         _conclude(agent, run, folder)
 
 

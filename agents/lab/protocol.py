@@ -107,6 +107,8 @@ def _check(runs: Mapping[str, Run], phases: Sequence[Phase], envs: Sequence[Env]
         raise TypeError(f"No agent has the setting {key!r}. {suggestion(key, keywords)}")
     for label, run in runs.items():
         check_settings(run.algo, run.settings)
+        if run.env is not None or run.env_args or run.has_budget:
+            raise ValueError(f"The phases give {label} its environment and budget. Give it only an agent and settings.")
         if "seed" in run.settings:
             raise TypeError("Each subject has a seed of its own, so seed cannot be set")
         if run.algo.tabular:

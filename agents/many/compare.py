@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from gym_tdmc.any_env.layers import Env, time_limit
+from gym_tdmc.any_env.layers import time_limit
 from gym_tdmc.checks import checked_number, one_of
 from gym_tdmc.dynamics.models import NoModelError
 from gym_tdmc.making import EnvSource
-from gym_tdmc.mdp.model import TabularMDP
 from tdmc_agents.core.algorithms import check_settings, default_settings
 from tdmc_agents.core.budget import Budget, StepCapWarning
 from tdmc_agents.many.seeds import check_unlogged, checked_seeds
 from tdmc_agents.many.train_many import train_many
 from tdmc_agents.measures import MEASURES, Measures, one_measure
 from tdmc_agents.measures.evaluation import STEP_CAP
+from tdmc_agents.measures.yardstick import model_if_any
 from tdmc_agents.presets import Preset, find_preset
 from tdmc_agents.results.comparison import Comparison
 from tdmc_agents.run import Agents, Run, labelled_runs, merged, without_cells
@@ -54,14 +54,6 @@ def _completed(run: Run, env: EnvSource, env_args: Mapping[str, Any], presets: b
     arguments = merged(env_args if run.algo.tabular else without_cells(env_args), run.env_args)
     preset = find_preset(run.algo, env, env_args=arguments) if presets else None
     return (preset or Preset(run.algo, {}, env, arguments)).updated(**run.budget)
-
-
-def _has_model(env: Env) -> bool:
-    try:
-        TabularMDP.from_env(env)
-    except NoModelError:
-        return False
-    return True
 
 
 def compare(
@@ -110,7 +102,7 @@ def compare(
     budgets = sorted((chosen[label].budget for label in sharing), key=lambda each: Budget.of(**each).expected_steps)
     chosen |= {label: chosen[label].updated(**budgets[-1]) for label in sharing}
 
-    gamma = max(gammas) if all(map(_has_model, envs.values())) else None
+    gamma = max(gammas) if all(model_if_any(each) is not None for each in envs.values()) else None
     curve, followed = one_measure(curve or ("score" if gamma is None else "regret"))
     if followed.needs_model and gamma is None:
         raise NoModelError(f"{curve.capitalize()} needs a model, and {env} has none. Follow the score or the return.")

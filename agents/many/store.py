@@ -85,7 +85,7 @@ def env_contents(run: Run) -> str:
     )
 
 
-def describe_agent_and_env(run: Run, portable: Run, env: Env) -> dict[str, Any]:
+def facts_of(run: Run, portable: Run, env: Env) -> dict[str, Any]:
     """The part of a description that points with one environment share. `portable` and `env` are `run.portable()`."""
     libraries = ["gym-tdmc", "gymnasium", "numpy"]
     if not run.algo.tabular:

@@ -19,14 +19,7 @@ from gym_tdmc.compiler.identity import identify
 from tdmc_agents.many.batched import can_batch, varies_by_row
 from tdmc_agents.many.jobs import Code, Failure, Job, blocks_of, n_workers, progress_over, run_jobs
 from tdmc_agents.many.seeds import OnCohorts, seeds_a_job
-from tdmc_agents.many.store import (
-    Store,
-    StoreWarning,
-    describe,
-    describe_agent_and_env,
-    identify_env,
-    identify_settings,
-)
+from tdmc_agents.many.store import Store, StoreWarning, describe, facts_of, identify_env, identify_settings
 from tdmc_agents.measures import Scale
 from tdmc_agents.run import Run
 from tdmc_agents.storage.parsing import label
@@ -131,7 +124,7 @@ def _shared_out(blocks: Sequence[_Block], workers: int, alike: Collection[str]) 
 
 class Search:
     def __init__(
-        self, algo: Any, measurement: Measurement, store: Store | None, n_jobs: int, progress_bar: bool
+        self, algo: type, measurement: Measurement, store: Store | None, n_jobs: int, progress_bar: bool
     ) -> None:
         self.measurement, self.store, self.n_jobs, self.progress_bar = measurement, store, n_jobs, progress_bar
         self.agent_code = Code(identify, algo, OnCohorts, Measurement, measurement.measure)
@@ -152,7 +145,7 @@ class Search:
             run = Run(point.algo, {}, point.env, point.env_args).portable()[0]
             env = run.make_env()  # reading an environment fills its caches, which must not change the run's identity
             scale = self.measurement.scale(env)  # a measure that cannot be taken here fails before any training
-            facts = describe_agent_and_env(point, run, env) if self.store else {}
+            facts = facts_of(point, run, env) if self.store else {}
             self.tasks[key] = _Task(run, env, scale, can_batch(run, env), Code(identify_env, run), facts)
         return self.tasks[key]
 
@@ -182,9 +175,8 @@ class Search:
         if not missing:
             return []
         run, code = task.run.updated(settings=point.settings), [self.agent_code, settings_code]
-        shared_env = (
-            task.env if task.can_batch and run.settings.get("backend", "auto") in ("auto", "compiled") else None
-        )
+        is_compiled = run.settings.get("backend", "auto") in ("auto", "compiled")
+        shared_env = task.env if task.can_batch and is_compiled else None
         if shared_env is None:  # a batch's environment comes ready made, and runs none of its own code
             code.append(task.code)
         most = seeds_a_job(run, shared_env, self.measurement.budget.expected_steps)

@@ -130,7 +130,7 @@ class Keeper(Callback):
             )
         if not agent.tabular and not finished:
             with replacing(self.folder / REPLAY) as file:
-                agent.save_replay_buffer(file)
+                agent.save_progress(file)
         with replacing(self.folder / AGENT) as file:
             agent.save(file)
         self.saved_step = agent.num_timesteps

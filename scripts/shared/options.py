@@ -114,13 +114,7 @@ class Count(click.ParamType):
 
 def check_episodes(count: int) -> None:
     """Refuse to keep the results of more episodes than fit in the memory limit."""
-    try:
-        check_size(count * BYTES_AN_EPISODE, "The episodes")
-    except MemoryError:
-        raise MemoryError(
-            f"The results of {count:,} episodes would take {count * BYTES_AN_EPISODE / 2**30:,.3g} GiB. Ask for fewer "
-            "or, if this machine has the memory, raise the limit with the environment variable TDMC_MAX_GIB."
-        ) from None
+    check_size(count * BYTES_AN_EPISODE, f"The results of {count:,} episodes", "Ask for fewer")
 
 
 def _typed(texts: Iterable[str]) -> dict[str, str]:
@@ -169,6 +163,7 @@ jobs_option = click.option(
     metavar="N",
     help="How many workers to use; -1 is one for each core.",
 )
+scheduler_option = click.option("--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
 out_option = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),

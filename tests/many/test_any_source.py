@@ -107,7 +107,7 @@ def test_an_object_that_cannot_be_identified_is_not_stored(folder):
 
 def test_a_made_environment_gets_the_preset_of_its_id():
     by_id = from_preset(QLearning, "CartPole-v1")
-    for env in (gym.make("CartPole-v1"), lambda: gym.make("CartPole-v1"), by_id.env):
+    for env in (gym.make("CartPole-v1"), lambda: gym.make("CartPole-v1"), gym.spec("CartPole-v1"), by_id.env):
         agent = from_preset(QLearning, env)
         assert (agent.settings, agent.n_states) == (by_id.settings, by_id.n_states)
     assert agent.env is by_id.env
@@ -163,5 +163,7 @@ def test_a_run_travels_with_the_edits_to_its_environment():
 def test_misplaced_arguments_are_named():
     with pytest.raises(TypeError, match="Give env_args, not env_kwargs"):
         train_many(QLearning, LAKE, 1, 1, env_kwargs=LIMIT)
+    with pytest.raises(ValueError, match="only an agent and settings"):
+        run_protocol([Phase("a", LAKE)], [find_preset(QLearning, LAKE)])
     with pytest.raises(ValueError, match="needs an env to give them to"):
         run_protocol([Phase("a", LAKE), Phase("b", env_args=LIMIT)], [QLearning])
