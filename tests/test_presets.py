@@ -62,6 +62,7 @@ def test_a_preset_is_a_point_of_its_sweep(algo, env):
 
 
 @pytest.mark.parametrize("env", ["TDMC-RandomMDP-v0", "CliffWalking-v1"])
+@pytest.mark.slow
 def test_a_quick_sweep_finds_its_preset_again(env):
     preset = find_preset("q-learning", env)
     assert sweep(**read_sweep_file(SWEEPS / preset.sweep), n_jobs=1).best.settings == preset.settings
@@ -139,6 +140,7 @@ def test_the_classic_random_mdp_protocol(algo, rate, share):
     assert np.isclose(values, OPTIMA["TDMC-RandomMDP-v0"]).mean() == pytest.approx(share, abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_classic_cartpole_protocol():
     """An independent implementation: 6.0 million steps, and quartiles of 152 and 194 for the last 100 episodes."""
     epsilon = find_preset("q-learning", "TDMC-CartPole-v0", "classic").settings["exploration"].rate.schedule
@@ -150,6 +152,7 @@ def test_the_classic_cartpole_protocol():
 
 
 @pytest.mark.parametrize("env", OPTIMA)
+@pytest.mark.slow
 def test_the_defaults_come_within_five_percent_of_the_optimum(env):
     gamma = {"gamma": 0.9} if env == "TDMC-RandomMDP-v0" else {}
     runs = train_many(QLearning, env, UNSEEN, 2_000_000, n_jobs=1, keep="summary", final="value", **gamma)
@@ -157,6 +160,7 @@ def test_the_defaults_come_within_five_percent_of_the_optimum(env):
 
 
 @pytest.mark.parametrize("env", OPTIMA)
+@pytest.mark.slow
 def test_the_presets_come_within_five_percent_in_fewer_steps(env):
     values = runs_of("q-learning", env, final="value").final("value")
     assert (OPTIMA[env] - values <= 0.05 * abs(OPTIMA[env])).sum() >= 95
@@ -165,6 +169,7 @@ def test_the_presets_come_within_five_percent_in_fewer_steps(env):
 @pytest.mark.parametrize(
     ("algo", "steps"), [("q-learning", 50_000), ("q-lambda", 15_000), ("prioritized-sweeping", 15_000)]
 )
+@pytest.mark.slow
 def test_cartpole_is_solved_for_95_seeds(algo, steps):
     runs = runs_of(algo, "CartPole-v1", final="score")
     assert (runs.final("timesteps") == steps).all()
@@ -172,5 +177,6 @@ def test_cartpole_is_solved_for_95_seeds(algo, steps):
 
 
 @pytest.mark.parametrize(("env", "threshold"), [("MountainCar-v0", -110), ("Acrobot-v1", -100)])
+@pytest.mark.slow
 def test_the_median_seed_reaches_gymnasiums_threshold(env, threshold):
     assert np.median(runs_of("q-learning", env, UNSEEN[:5], final="score").final("score")) >= threshold

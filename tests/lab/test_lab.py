@@ -85,6 +85,7 @@ def classic():
         ("monte-carlo, step 0.1", 0.004, 0.386, 630),
     ],
 )
+@pytest.mark.slow
 def test_model_free_learners_keep_their_habit_and_then_recover(classic, agent, before, after, steps):
     # The reference is itself a few hundred seeds, so both sides have sampling error.
     for phase, expected in (("train", before), ("probe", after)):
@@ -95,12 +96,14 @@ def test_model_free_learners_keep_their_habit_and_then_recover(classic, agent, b
     assert median.low <= steps <= median.high
 
 
+@pytest.mark.slow
 def test_the_classic_protocol_reaches_the_optimum_as_often_as_the_reference(classic):
     for agent, share in (("q-learning", 0.94), ("monte-carlo", 0.70)):
         optimal = classic.get(agent, "train", "regret") < 1e-3
         assert optimal.mean() == pytest.approx(share, abs=4 * (share * (1 - share) / len(optimal)) ** 0.5)
 
 
+@pytest.mark.slow
 def test_agents_with_models_adapt_without_experience(classic):
     assert set(classic.get("value-iteration", "train", "policy")) == {"0 1 0 0 1 0 0 0 0 0"}
     assert set(classic.get("value-iteration", "probe", "policy")) == {"1 0 0 0 0 0 1 0 1 0"}
@@ -111,6 +114,7 @@ def test_agents_with_models_adapt_without_experience(classic):
         assert classic.get(agent, "probe", "reach", "control").min() > 0.99
 
 
+@pytest.mark.slow
 def test_the_groups_are_the_same_subjects_until_the_devaluation(classic):
     for agent in classic.agents:
         assert np.array_equal(*(classic.get(agent, "train", "value", group) for group in ("devalued", "control")))
@@ -128,6 +132,7 @@ def test_stay_probabilities_by_hand():
     assert two_step.stay_probabilities(first, second, reward).ravel().tolist() == [1, 0, 1, 0]
 
 
+@pytest.mark.slow
 def test_the_two_step_signatures():
     results = two_step.run(two_step.LINEUP.choose(), 200).results
 
@@ -144,6 +149,7 @@ def passes(results, tests):
     return {agent: [results.get(agent, f"{test} probe", "pass").mean() for test in tests] for agent in results.agents}
 
 
+@pytest.mark.slow
 def test_the_pattern_of_the_three_revaluations():
     results = revaluation_paradigm.run(revaluation_paradigm.LINEUP.choose(), 100).results
     expected = {
@@ -162,6 +168,7 @@ def test_a_model_that_never_forgets_fails_transition_revaluation():
     assert passes(revaluation_paradigm.run(agents, 50).results, ["transition"]) == {"model-based": [0]}
 
 
+@pytest.mark.slow
 def test_pressing_falls_after_moderate_training_and_not_after_long():
     results = overtraining.run(overtraining.LINEUP.choose(["value-free-habit"]), 100).results
     for trials, expected in ((300, (0.84, 0.47)), (1000, (0.89, 0.68)), (5000, (0.99, 0.99))):
@@ -171,6 +178,7 @@ def test_pressing_falls_after_moderate_training_and_not_after_long():
         assert pressing == pytest.approx(expected, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_pattern_of_the_mazes():
     shares = passes(maze.run(maze.LINEUP.choose(), 60).results, ("latent", "detour"))
     pattern = {agent: ["pass" if s > 0.8 else "fail" if s < 0.1 else "?" for s in row] for agent, row in shares.items()}
@@ -201,6 +209,7 @@ def test_a_probe_teaches_nothing_and_extinction_pays_nothing():
 
 
 @pytest.mark.parametrize("env", ["TDMC-TwoStep-v0", RANDOM_MDP])
+@pytest.mark.slow
 def test_a_protocol_is_the_same_on_both_backends_and_for_any_jobs(env):
     phases = [
         Phase("train", env, episodes=300),
@@ -260,6 +269,7 @@ def devalue(arguments):
     return CliRunner().invoke(main, ["devalue", *arguments.split()], catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_the_command_leaves_everything_and_overwrites_nothing(folder):
     for _ in range(2):
         result = devalue("--seeds 12 --retrain-steps 300 --algos value-iteration q-learning --trials")
@@ -307,6 +317,7 @@ def summary_of(folder):
     )
 
 
+@pytest.mark.slow
 def test_a_users_csv_is_devalued(folder):
     (folder / "cafe.csv").write_text(
         "state,action,next_state,probability,reward\nhall,left,$cake$,1,5\nhall,right,=tea,1,2\n", encoding="utf-8"
@@ -319,6 +330,7 @@ def test_a_users_csv_is_devalued(folder):
     )
 
 
+@pytest.mark.slow
 def test_frozen_lakes_goal_becomes_aversive_since_zero_would_change_nothing(folder):
     result = devalue("--env FrozenLake-v1 --seeds 3 --retrain-steps 100 --algos value-iteration q-learning")
     assert "reaching state 15 is now worth -1" in result.stdout
@@ -342,6 +354,7 @@ def test_drawn_mdps_are_each_scored_against_their_own_planner(folder):
     assert subjects.value.tolist() == pytest.approx(optima * 2)
 
 
+@pytest.mark.slow
 def test_dqn_keeps_its_habit_too(folder):
     devalue("--algos dqn --seeds 5 --dqn-seeds 1 --timesteps 1500 --retrain-steps 20 --jobs 1")
     summary = summary_of(folder)["dqn", "devalued"]

@@ -17,6 +17,7 @@ from tdmc_scripts import compare as compare_command
 from tdmc_scripts import sweep as sweep_command
 
 LAKE = "FrozenLake-v1"
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -46,7 +46,7 @@ def assert_same(agent, lone):
     assert (agent.num_timesteps, agent.num_episodes) == (lone.num_timesteps, lone.num_episodes)
 
 
-@pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.parametrize("n_jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("budget", [{"total_timesteps": 1501}, {"total_episodes": 90}])
 @pytest.mark.parametrize(
     ("source", "make"),
@@ -68,6 +68,7 @@ def test_each_run_is_the_lone_agent_and_goes_on_as_it_would(source, make, budget
             assert_same(agent.learn(300, reset_num_timesteps=reset), lone.learn(300, reset_num_timesteps=reset))
 
 
+@pytest.mark.slow
 def test_threads_can_share_one_exploration():
     settings = {"exploration": Softmax(Linear(1, 30)), "initial_q": 1}
     runs = train_many(QLearning, recorded_lake, 4, 150_000, n_jobs=2, **settings)
@@ -132,6 +133,7 @@ def peak_memory(env, seeds, steps):
 
 
 @pytest.mark.usefixtures("_either_path")
+@pytest.mark.slow
 def test_a_summarys_memory_does_not_grow_with_steps():
     env = gym.make(LAKE, max_episode_steps=1)
     peak_memory(env, 1, 10)
@@ -140,6 +142,7 @@ def test_a_summarys_memory_does_not_grow_with_steps():
 
 
 @pytest.mark.usefixtures("_either_path")
+@pytest.mark.slow
 def test_a_summarys_memory_does_not_grow_with_tables():
     env = gym.make("TDMC-CartPole-v0", n_edges=20)
     peak_memory(env, 1, 10)
@@ -174,6 +177,7 @@ def test_seconds_leave_out_compiling_and_measuring(backend, monkeypatch):
 
 
 @pytest.mark.parametrize("backend", ["auto", "stepped"])
+@pytest.mark.slow
 def test_tensorboard_and_the_terminal_get_only_the_aggregate(folder, capsys, backend):
     arguments = {"points": 4, "track": "score", "backend": backend, "n_jobs": 1}
     runs = train_many(QLearning, LAKE, 20, 2000, tensorboard_log="logs", verbose=1, **arguments)
@@ -194,6 +198,7 @@ def test_tensorboard_and_the_terminal_get_only_the_aggregate(folder, capsys, bac
             assert [event.value for event in events.Scalars(tag + suffix)] == pytest.approx(expected[given])
 
 
+@pytest.mark.slow
 def test_dqn_is_sb3s_in_threads_and_in_processes_and_goes_on_as_it_would():
     import stable_baselines3 as sb3
     import torch
@@ -221,6 +226,7 @@ def test_dqn_is_sb3s_in_threads_and_in_processes_and_goes_on_as_it_would():
         torch.set_num_threads(threads)
 
 
+@pytest.mark.slow
 def test_dqn_counts_episodes_in_a_summary_and_travels_light():
     kept, summary = (
         train_many("dqn", LAKE, 1, total_episodes=12, keep=keep, points=3, track="value", **NETWORK)
@@ -231,6 +237,7 @@ def test_dqn_counts_episodes_in_a_summary_and_travels_light():
     assert len(pickle.dumps(algorithm("dqn")(LAKE, buffer_size=1_000_000))) < 1_000_000
 
 
+@pytest.mark.slow
 def test_agents_and_environments_from_a_main_script_reach_other_processes(folder):
     script = """
         import gymnasium as gym, numpy as np
@@ -267,6 +274,7 @@ def test_agents_and_environments_from_a_main_script_reach_other_processes(folder
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+@pytest.mark.slow
 def test_ctrl_c_stops_every_worker(folder):
     script = """
         import os, signal, sys, threading, time, gymnasium as gym, psutil
@@ -347,6 +355,7 @@ def test_teaching_an_agent_more_leaves_the_results_alone(backend, folder):
 
 
 @pytest.mark.parametrize("env", ["TDMC-RandomMDP-v0", "Taxi-v4"])
+@pytest.mark.slow
 def test_seeds_that_run_in_pairs_are_the_lone_agents(env):
     runs = train_many("sarsa", env, 5, 150_000, n_jobs=1)
     for seed in range(5):

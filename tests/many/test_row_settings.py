@@ -26,7 +26,7 @@ LAKE = "FrozenLake-v1"
 )
 def test_each_row_is_the_lone_agent(algo, rows):
     seeds, env = [4, 4, 7], gym.make(LAKE)
-    cohort = BatchedCohort(Run(algo, env), seeds, env, row_settings=rows)
+    cohort = BatchedCohort(Run(algo, env=env), seeds, env, row_settings=rows)
     cohort.learn(Budget(2000), np.array([2000]), {}, keep_episodes=True)
     for row, agent in enumerate(map(cohort.pack().agent, range(3))):
         alone = algo(LAKE, seed=seeds[row], **{name: values[row] for name, values in rows.items()}).learn(2000)

@@ -155,6 +155,7 @@ def test_a_rule_is_known_by_the_code_in_memory_and_all_that_it_reads(folder, loa
 
 
 @pytest.mark.parametrize("store", ["store", None])
+@pytest.mark.slow
 def test_a_worker_that_imports_an_edited_file_does_not_run_the_job(folder, load, store):
     rules = load(helper=HELPER.format(-1), rules=RULE)
     (folder / "helper.py").write_text(HELPER.format(1))
@@ -175,6 +176,7 @@ def shop(folder, load, monkeypatch):
     return lambda start="", step="": load(shop=ENVIRONMENT.format(start, step))
 
 
+@pytest.mark.slow
 def test_classes_from_a_notebook_are_stored_from_workers_and_found_again(monkeypatch):
     def cell():
         notebook = {"__name__": "__main__"}
@@ -248,6 +250,7 @@ def test_a_damaged_or_misplaced_job_is_run_again(folder):
         np.testing.assert_array_equal(result.values, expected)
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_does_only_the_rest(folder):
     flags = [
         *FLAGS,
@@ -273,6 +276,7 @@ def test_a_killed_sweep_does_only_the_rest(folder):
         assert row["result"] == pytest.approx(policy_values(LAKE, agent.greedy_policy, 0.99)[0])
 
 
+@pytest.mark.slow
 def test_a_job_that_raises_or_kills_its_process_loses_no_other(monkeypatch):
     def make(fault):
         def reward(value):

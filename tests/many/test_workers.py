@@ -89,6 +89,7 @@ def test_no_call_runs_a_module_that_was_edited_after_its_import(mine, folder):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_workers_run_a_module_that_is_as_it_was(mine):
     for env in (mine.Shop, mine.Shop(), mine.Counted, lambda: mine.Shop(), LAKE):
         assert os.getpid() not in many(mine.Fixed, env, final=mine.pid).final("pid")

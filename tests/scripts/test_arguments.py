@@ -183,6 +183,7 @@ BAD = ["", "-1", "0", "nan", "1e400", "9" * 400, "é\n", "a:b:c", ":", "x" * 500
 BAD_VALUES = ["no", "-1", "2.5", "1e400", "nan", "1,2", "[]", "[[1],a]", "{a:1}", "none", "''", "9" * 400]
 
 
+@pytest.mark.slow
 def test_no_bad_value_gives_a_traceback(monkeypatch):
     monkeypatch.setattr("tdmc_scripts.train._conclude", lambda *_: None)
     Path("m.csv").write_text(MACHINE)
@@ -249,6 +250,7 @@ def forget(name):
         gym.registry.pop(env, None)
 
 
+@pytest.mark.slow
 def test_a_module_in_the_current_folder_is_found_and_a_record_needs_trust(own):
     assert "write shop:Shop-v0" in tdmc(f"train --env {own}.py:{own}-v0", 1)
     for env in (f"{own}-v0", f"{own}_lake-v0"):
@@ -262,6 +264,7 @@ def test_a_module_in_the_current_folder_is_found_and_a_record_needs_trust(own):
 
 
 @pytest.mark.parametrize("source", ["Pond --env-arg is_slippery=no", "calm --env-arg depth=2", "POOL"])
+@pytest.mark.slow
 def test_a_class_a_function_or_an_object_needs_no_id(own, source):
     run, _ = train(f"--env {own}:{source} --timesteps 10 --seed 0 --set backend=python")
     forget(own)
@@ -290,6 +293,7 @@ def test_an_error_in_the_users_code_shows_its_place(own):
     assert re.search(rf'{own}.py", line 8, in __init__.*ValueError: too shallow', output, re.S)
 
 
+@pytest.mark.slow
 def test_workers_find_the_module_and_no_file_hides_a_library(own):
     for library in ("numpy", "joblib", "random", "pandas"):
         Path(f"{library}.py").write_text("raise SystemExit('the wrong module')")

@@ -136,6 +136,7 @@ def test_a_drawn_seed_is_recorded_and_the_run_repeats():
 
 
 @pytest.mark.usefixtures("machine")
+@pytest.mark.slow
 def test_a_csv_run_repeats_without_the_file_and_after_a_move():
     first, output = train("--env machine.csv --timesteps 5000 --seed 0 --set gamma=0.5 --env-arg max_episode_steps=9")
     assert "at gamma 0.5: 12; the optimum is 12" in output
@@ -182,6 +183,7 @@ def test_bad_input_is_explained_and_leaves_nothing(line, message):
 
 
 @pytest.mark.parametrize("budget", ["--timesteps 3e6", "--episodes 10000 --algo sarsa"])
+@pytest.mark.slow
 def test_ctrl_c_saves_and_resuming_equals_an_uninterrupted_run(budget):
     line = f"--env CartPole-v1 --seed 2 {budget}"
     whole = saved(train(f"{line} --out whole")[0])
@@ -212,6 +214,7 @@ def test_a_record_imports_a_module_only_when_trusted(monkeypatch):
 # DQN
 
 
+@pytest.mark.slow
 def test_dqn_goes_through_the_same_commands():
     run, output = train("--env CartPole-v1 --algo dqn --timesteps 1100 --seed 0 --set gradient_steps=4")
     assert "Discretized" not in output
@@ -224,6 +227,7 @@ def test_dqn_goes_through_the_same_commands():
     assert np.array_equal(first.policy.parameters_to_vector(), second.policy.parameters_to_vector())
 
 
+@pytest.mark.slow
 def test_an_interrupted_dqn_keeps_its_replay_buffer_and_finishes():
     again = interrupted("--env TDMC-RandomMDP-v0 --algo dqn --timesteps 2000 --seed 0 --set buffer_size=2000")
     [run] = Path("runs").iterdir()
@@ -232,6 +236,7 @@ def test_an_interrupted_dqn_keeps_its_replay_buffer_and_finishes():
     assert not (run / "replay_buffer.pkl").exists()
 
 
+@pytest.mark.slow
 def test_without_sb3_the_error_says_how_to_install_it():
     code = "import sys; sys.modules['stable_baselines3'] = None; from tdmc_scripts.main import main; main()"
     line = [sys.executable, "-c", code, "train", "--env", "CartPole-v1", "--algo", "dqn"]
@@ -245,6 +250,7 @@ def test_without_sb3_the_error_says_how_to_install_it():
 # evaluate
 
 
+@pytest.mark.slow
 def test_evaluate_uses_the_saved_environment_or_the_given_one():
     QLearning(gym.make("FrozenLake-v1", is_slippery=False), seed=0).learn(20_000).save("lake.zip")
     output = tdmc("evaluate lake.zip")
@@ -282,6 +288,7 @@ def test_a_gif_has_a_frame_for_each_state_and_overwrites_nothing():
     assert "exists already" in tdmc("evaluate lake.zip --gif new/lake.gif", 2)
 
 
+@pytest.mark.slow
 def test_the_gif_of_a_looping_policy_is_bounded():
     QLearning(gym.make("FrozenLake-v1", is_slippery=False, max_episode_steps=-1), seed=0).save("lost.zip")
     output = tdmc("evaluate lost.zip --episodes 1 --gif lost.gif --gif-episodes 2")

@@ -23,6 +23,7 @@ def untrained(rows, gamma=1, **env_args):
     return "evaluate agent.zip"
 
 
+@pytest.mark.slow
 def test_the_return_within_a_time_limit_is_that_of_backward_induction():
     run, output = train("--env FrozenLake8x8-v1 --algo value-iteration --set gamma=1 --preset none --timesteps 9")
     table, policy = gym.make("FrozenLake8x8-v1").unwrapped.P, saved(run).greedy_policy
@@ -78,6 +79,7 @@ def test_the_standard_error_is_that_of_the_episodes():
     assert error == pytest.approx((mean * (1 - mean) / 99) ** 0.5, abs=5e-4)
 
 
+@pytest.mark.slow
 def test_an_environment_that_was_not_saved_is_not_replaced_and_the_ways_out_work():
     env = gym.wrappers.TransformReward(gym.make("FrozenLake-v1", is_slippery=False), lambda reward: 2 * reward)
     QLearning(env, seed=0).learn(20_000).save("own.zip")

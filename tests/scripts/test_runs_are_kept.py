@@ -63,6 +63,7 @@ def assert_resumes_exactly():
     assert logged_steps(RUN)[-1] == 100_000
 
 
+@pytest.mark.slow
 def test_a_repeated_signal_and_a_closed_terminal_save_the_run():
     with paused_run() as process:
         process.stdout.close()
@@ -73,6 +74,7 @@ def test_a_repeated_signal_and_a_closed_terminal_save_the_run():
     assert_resumes_exactly()
 
 
+@pytest.mark.slow
 def test_a_running_folder_is_refused_and_a_killed_one_resumes_from_its_last_save():
     with paused_run() as process:
         assert "Another process is training" in tdmc(f"train --resume {RUN}", 1)
@@ -175,6 +177,7 @@ def test_a_run_whose_episodes_fill_the_limit_goes_on_exactly_with_a_higher_one(m
     assert_same_run(saved(follow_advice(output)[0]), saved(train(line)[0]))
 
 
+@pytest.mark.slow
 def test_a_failed_save_along_the_way_does_not_end_the_run(monkeypatch):
     def save(agent, file, real=Agent.save):
         if agent.num_timesteps < 100_000:

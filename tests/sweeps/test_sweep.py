@@ -50,6 +50,7 @@ def test_each_result_is_that_of_the_lone_agent_and_the_winner_gets_new_seeds(n_j
     assert result.fresh_values.tolist() == [score(best, 5), score(best, 6)]
 
 
+@pytest.mark.slow
 def test_many_tiny_jobs_go_to_processes_in_batches(monkeypatch):
     arguments = BASE | {
         "grid": {"initial_q": [np.full((16, 4), q) for q in range(40)]},
