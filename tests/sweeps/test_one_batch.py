@@ -1,5 +1,7 @@
 """Points that differ only in settings that a row can have for itself share a job, and nothing else changes."""
 
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,12 @@ from tdmc_agents.sweeps.sweep import FailedJobWarning
 
 LAKE = "FrozenLake-v1"
 pytestmark = pytest.mark.usefixtures("folder")
+
+
+def members(path):
+    """A zip file without the time at which it was written."""
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
 
 
 @pytest.fixture
@@ -43,7 +51,7 @@ def test_results_and_stored_files_are_those_of_one_job_a_point(
     monkeypatch.setattr(search, "varies_by_row", lambda *_: False)
     np.testing.assert_array_equal(together.values, run("apart").values)
     assert job_counts == [n_jobs, len(together.points)]
-    files = [{path.name: path.read_bytes() for path in (folder / name).iterdir()} for name in ("together", "apart")]
+    files = [{path.name: members(path) for path in (folder / name).iterdir()} for name in ("together", "apart")]
     assert files[0] == files[1]
 
 
