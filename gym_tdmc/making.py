@@ -1,9 +1,8 @@
 """The one way to get an environment, from whatever a caller has."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -13,11 +12,8 @@ from gym_tdmc.any_env.interface import check_interface
 from gym_tdmc.any_env.layers import Env
 from gym_tdmc.any_env.vectors import is_vector
 from gym_tdmc.envs.tabular import TabularEnv
-from gym_tdmc.mdp.model import TabularMDP
+from gym_tdmc.mdp.model import EnvSource, TabularMDP
 from gym_tdmc.wrappers import Discretize
-
-EnvSource: TypeAlias = str | os.PathLike[str] | EnvSpec | TabularMDP | Env | Callable[..., Env]
-"""An id or its spec, a CSV file, a model, an environment, or a function or class that makes one."""
 
 GRID_ARGUMENTS = ("bins", "low", "high", "edges")
 CSV_ARGUMENTS = ("start", "max_episode_steps", "render_mode")

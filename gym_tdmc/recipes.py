@@ -9,23 +9,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_tdmc.any_env.attributes import MODEL_FIELDS, differences, settings_of
+from gym_tdmc.any_env.attributes import MODEL_FIELDS, acting_layers, alike, differences, settings_of
 from gym_tdmc.any_env.copying import NotCopyableError, single_env
-from gym_tdmc.any_env.layers import Env, class_name, layers, replaced_method
-from gym_tdmc.dynamics.recorders import RECORDERS
-from gym_tdmc.dynamics.world import CHECKING, DYNAMICS
+from gym_tdmc.any_env.layers import Env, layers, replaced_method
+from gym_tdmc.any_env.registry import known_env, known_wrapper, recipe_name, recipe_wrappers
 from gym_tdmc.envs.tabular import TabularEnv
 from gym_tdmc.mdp.maps import GridLayout
 from gym_tdmc.mdp.model import TabularMDP
-from gym_tdmc.wrappers import Discretize, RewardDevaluation, StartIn
 
-WRAPPERS: dict[str, Any] = {
-    "TimeLimit": gym.wrappers.TimeLimit,
-    "Discretize": Discretize,
-    "RewardDevaluation": RewardDevaluation,
-    "StartIn": StartIn,
-}
-"""By their names in files."""
 NAMES = ("state_names", "action_names")
 MAKERS = ("gym_tdmc.", "gymnasium.envs.toy_text.", "gymnasium.envs.classic_control.")
 MOST_OUTCOMES = 20_000
@@ -54,19 +45,14 @@ def _make(env_id: str, arguments: dict[str, Any], render_mode: str | None = None
 def _unedited(env_id: str, arguments: str) -> list[Any]:
     """The layers that an id's entry point makes. They are only read."""
     with warnings.catch_warnings(action="ignore"):
-        return [layer for layer in layers(_make(env_id, json.loads(arguments))) if type(layer) not in CHECKING]
+        return acting_layers(_make(env_id, json.loads(arguments)))
 
 
-def _arguments_now(wrapper: Any) -> dict[str, Any]:
-    if isinstance(wrapper, RewardDevaluation):
-        if wrapper.scale and wrapper.value:
-            raise _NoRecipeError
-        states = None if wrapper.outcome_states is None else np.flatnonzero(wrapper.outcome_states)
-        worth = {"value": wrapper.value} if wrapper.value else {"scale": wrapper.scale}
-        return {"states": states, "devalued": wrapper.devalued, **worth}
-    if isinstance(wrapper, gym.wrappers.TimeLimit):
-        return {"max_episode_steps": wrapper._max_episode_steps}
-    return {"edges": wrapper.edges} if isinstance(wrapper, Discretize) else {"states": wrapper.states}
+def _by_name(wrapper: Any) -> list[Any]:
+    read = known_wrapper(type(wrapper)).arguments
+    if read is None or (arguments := read(wrapper)) is None:
+        raise _NoRecipeError
+    return [recipe_name(type(wrapper)), arguments]
 
 
 def _by_id(base: Any, wrappers: list[Any]) -> dict[str, Any]:
@@ -75,10 +61,7 @@ def _by_id(base: Any, wrappers: list[Any]) -> dict[str, Any]:
         raise _NoRecipeError
     arguments = {name: value for name, value in base.spec.kwargs.items() if name != "render_mode"}
     *brought, unedited = _unedited(base.spec.id, _as_json(arguments))
-    inner = wrappers[len(wrappers) - len(brought) :]
-    if list(map(type, [*inner, base])) != list(map(type, [*brought, unedited])):
-        raise _NoRecipeError
-    if any(any(differences(*pair)) for pair in zip(inner, brought, strict=True)):
+    if type(base) is not type(unedited) or not alike(wrappers[len(wrappers) - len(brought) :], brought):
         raise _NoRecipeError
     # An attribute that the class knows nothing of is a note of the user's.
     edits = {name: settings_of(base).get(name) for name in differences(base, unedited) if hasattr(unedited, name)}
@@ -96,19 +79,15 @@ def _by_model(base: Any) -> dict[str, Any]:
 
 
 def _recipe(env: Env) -> dict[str, Any]:
-    if class_name(env.unwrapped) not in DYNAMICS:
+    *wrappers, base = acting_layers(env)
+    if known_env(type(base)).twin is None or any(map(replaced_method, layers(env))):
         raise _NoRecipeError
-    *wrappers, base = [
-        layer for layer in layers(env) if type(layer) not in CHECKING and class_name(layer) not in RECORDERS
-    ]
-    names = {cls: name for name, cls in WRAPPERS.items()}
-    if any(type(wrapper) not in names for wrapper in wrappers) or any(map(replaced_method, layers(env))):
-        raise _NoRecipeError
+    named = [_by_name(wrapper) for wrapper in reversed(wrappers)]
     try:
         recipe = _by_id(base, wrappers)
     except _NoRecipeError:
         recipe = _by_model(base)
-    return recipe | {"wrappers": [[names[type(wrapper)], _arguments_now(wrapper)] for wrapper in reversed(wrappers)]}
+    return recipe | {"wrappers": named[len(named) - len(wrappers) :]}
 
 
 def recipe_of(env: Any) -> dict[str, Any] | None:
@@ -132,5 +111,9 @@ def from_recipe(recipe: dict[str, Any], render_mode: str | None = None) -> Env:
                 raise ValueError(f"{recipe['id']} has no number called {name!r}. Give the environment yourself.")
             setattr(env.unwrapped, name, value)
     for name, kwargs in recipe["wrappers"]:
-        env = WRAPPERS[name](env, **kwargs)
+        if name not in recipe_wrappers:
+            raise ValueError(
+                f"No wrapper called {name} has been declared. Declare it, or give the environment yourself."
+            )
+        env = recipe_wrappers[name](env, **kwargs)
     return env

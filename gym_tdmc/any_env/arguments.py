@@ -16,15 +16,6 @@ from gym_tdmc.checks import checked_number
 FLAG_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 PLAIN = (str, bool, int, float, list, tuple, dict, types.NoneType)
 """What a command line or a settings file can give. Other objects come from code, and are passed on as they are."""
-PASSED_ON_TO = {
-    "gym_tdmc.envs.cartpole:make_cartpole": "gymnasium.envs.classic_control.cartpole:CartPoleEnv",
-    "gym_tdmc.envs.gridworld:make_gridworld": "gym_tdmc.envs.gridworld:gridworld",
-    "gym_tdmc.envs.textbook:make_gambler": "gym_tdmc.envs.textbook:gambler",
-    "gym_tdmc.envs.textbook:make_maximization_bias": "gym_tdmc.envs.textbook:maximization_bias",
-    "gym_tdmc.envs.textbook:make_random_walk": "gym_tdmc.envs.textbook:random_walk",
-    "gym_tdmc.envs.laboratory:make_task": "gym_tdmc.envs.laboratory:{task}",
-}
-"""Where our entry points send their `**keywords`."""
 
 Types = dict[str, set[Any]]
 """The types that each parameter takes, by its name. One of which nothing is known is left out."""
@@ -96,11 +87,10 @@ def env_parameter_types(env: Any) -> Types:
     if isinstance(spec, registration.EnvSpec) and spec.entry_point is not None:
         known = {name: _implied(value) for name, value in spec.kwargs.items() if _implied(value)}
         creator: Any = spec.entry_point
-        if isinstance(creator, str):
-            if creator in PASSED_ON_TO:
-                known |= parameter_types(registration.load_env_creator(PASSED_ON_TO[creator].format(**spec.kwargs)))
-            creator = registration.load_env_creator(creator)
-        known |= parameter_types(creator)
+        creator = registration.load_env_creator(creator) if isinstance(creator, str) else creator
+        # An entry point may name the functions that its `**keywords` go to.
+        for function in (*getattr(creator, "passes_on_to", ()), creator):
+            known |= parameter_types(function)
     return known | {"max_episode_steps": {int, types.NoneType}, "disable_env_checker": {bool, types.NoneType}}
 
 
@@ -120,7 +110,7 @@ def _checked(name: str, value: Any, taken: set[Any]) -> Any:
             raise TypeError(f"{name} must be true or false, not {value!r}")
         return bool(value)
     if isinstance(value, str) and taken & {int, float} and not taken & {str, Sequence, Any, object}:
-        raise TypeError(f"{name} must be a number, not {value!r}")
+        return checked_number(name, value, float)
     if not taken <= {bool, int, float, types.NoneType} or (isinstance(value, bool) and bool in taken):
         return value
     if float not in taken:

@@ -11,10 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from gym_tdmc.any_env.layers import Env, class_name, layers
-from gym_tdmc.dynamics.recorders import RECORDERS
-from gym_tdmc.envs.tabular import TabularEnv
-from gym_tdmc.envs.two_step import TwoStepEnv
+from gym_tdmc.any_env.layers import Env, layers
+from gym_tdmc.any_env.registry import known_env, known_wrapper, nearest_declared
 from gym_tdmc.mdp.model import TabularMDP
 
 MODEL_FIELDS = ("n_states", "n_actions", "offsets", "next_states", "probabilities", "rewards", "terminated", "start")
@@ -62,12 +60,9 @@ def episode_state(layer: Any) -> dict[str, Any]:
 def settings_of(layer: Any) -> dict[str, Any]:
     """The attributes that decide how a layer behaves, apart from where it is in its episode."""
     ignored = assigned_by(layer.__class__, ("reset", "step", "render", "close")) | BOOKKEEPING
-    settings = {name: value for name, value in vars(layer).items() if name not in ignored}
-    if isinstance(layer, TabularEnv):
-        return {name: value for name, value in settings.items() if not name.startswith("_")} | {"mdp": layer.mdp}
-    if isinstance(layer, TwoStepEnv):
-        return settings | {"task": [getattr(layer.task, name, None) for name in ("common", "drift", "low", "high")]}
-    return {name: value for name, value in settings.items() if name != "env"}
+    settings = {name: value for name, value in vars(layer).items() if name not in ignored and name != "env"}
+    correct = known_env(nearest_declared(type(layer))).settings
+    return correct(layer, settings) if correct else settings
 
 
 def same(one: Any, other: Any) -> bool:
@@ -93,9 +88,13 @@ def differences(layer: Any, other: Any) -> Iterator[str]:
             yield name
 
 
-def alike(env: Env, other: Env) -> bool:
-    """Whether two environments are known to behave the same from the same seed."""
-    stacks = [[layer for layer in layers(each) if class_name(layer) not in RECORDERS] for each in (env, other)]
-    if list(map(type, stacks[0])) != list(map(type, stacks[1])):
+def acting_layers(env: Env) -> list[Any]:
+    """The layers, without the wrappers that change nothing."""
+    return [layer for layer in layers(env) if not known_wrapper(type(layer)).changes_nothing]
+
+
+def alike(ours: list[Any], theirs: list[Any]) -> bool:
+    """Whether two lists of layers are known to behave the same from the same seed."""
+    if list(map(type, ours)) != list(map(type, theirs)):
         return False
-    return not any(any(differences(*pair)) for pair in zip(*stacks, strict=True))
+    return not any(any(differences(*pair)) for pair in zip(ours, theirs, strict=True))

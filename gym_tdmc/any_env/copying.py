@@ -11,30 +11,13 @@ from typing import Any
 
 import gymnasium as gym
 
-from gym_tdmc.any_env.attributes import alike
+from gym_tdmc.any_env.attributes import acting_layers, alike
 from gym_tdmc.any_env.layers import Env, class_name, layers
+from gym_tdmc.any_env.registry import known_wrapper
 from gym_tdmc.any_env.vectors import is_vector, local_copies, vector_layers, why_not_plain
 from gym_tdmc.compiler.identity import names_in
 
 Memo = dict[int, Any]
-QUIET: dict[str, dict[str, Any]] = {
-    "stable_baselines3.common.monitor.Monitor": {"results_writer": None, "allow_early_resets": True},
-    "stable_baselines3.common.vec_env.vec_monitor.VecMonitor": {"results_writer": None},
-    "stable_baselines3.common.vec_env.vec_video_recorder.VecVideoRecorder": {
-        "record_video_trigger": lambda step: False,
-        "recording": False,
-        "recorded_frames": (),
-    },
-    **{
-        f"gymnasium.wrappers.{package}rendering.RecordVideo": {
-            **dict.fromkeys(("episode_trigger", "step_trigger")),
-            "recording": False,
-            "recorded_frames": (),
-        }
-        for package in ("", "vector.")
-    },
-}
-"""What a recording wrapper gets in a copy, so that it writes nothing to the original's files."""
 
 
 class NotCopyableError(TypeError):
@@ -51,17 +34,17 @@ def _has_own_pickling(layer: Any) -> bool:
     return any(getattr(type(layer), name, None) is not getattr(object, name, None) for name in names)
 
 
-def _can_copy(value: Any, stack: list[Any]) -> bool:
+def _can_copy(value: Any, every: list[Any]) -> bool:
     try:
-        copy.deepcopy(value, {id(layer): layer for layer in stack})
+        copy.deepcopy(value, {id(layer): layer for layer in every})
     except Exception:  # handles, locks and objects of C libraries each fail in their own way
         return False
     return True
 
 
-def _attributes(layer: Any, stack: list[Any]) -> tuple[dict[str, Any], list[str]]:
+def _attributes(layer: Any, every: list[Any]) -> tuple[dict[str, Any], list[str]]:
     """A layer's attributes that can be copied, and the names of the rest, which its own pickling must make anew."""
-    plain = {name: value for name, value in vars(layer).items() if _can_copy(value, stack)}
+    plain = {name: value for name, value in vars(layer).items() if _can_copy(value, every)}
     rest = [name for name in vars(layer) if name not in plain]
     # Gymnasium's Box2D tasks make their bodies again at each reset, so no edit to those is lost.
     if rest and isinstance(layer, gym.utils.EzPickle) and not class_name(layer).startswith("gymnasium.envs.box2d."):
@@ -69,13 +52,13 @@ def _attributes(layer: Any, stack: list[Any]) -> tuple[dict[str, Any], list[str]
     return plain, rest
 
 
-def _copy_attributes(layer: Any, stack: list[Any], memo: Memo) -> dict[str, Any]:
+def _copy_attributes(layer: Any, every: list[Any], memo: Memo) -> dict[str, Any]:
     attributes = dict(vars(layer))
     rest: list[str] = []
-    if class_name(layer) in QUIET:
-        attributes |= QUIET[class_name(layer)]
+    if quiet := known_wrapper(type(layer)).in_copies:
+        attributes |= quiet
     elif isinstance(layer, gym.Env):
-        attributes, rest = _attributes(layer, stack)
+        attributes, rest = _attributes(layer, every)
     remade = vars(copy.copy(layer)) if rest else {}
     for name in rest:
         if remade.get(name) is vars(layer)[name]:
@@ -83,29 +66,29 @@ def _copy_attributes(layer: Any, stack: list[Any], memo: Memo) -> dict[str, Any]
     return copy.deepcopy(attributes, memo) | {name: remade[name] for name in rest if name in remade}
 
 
-def _twin(function: types.FunctionType, stack: list[Any]) -> types.FunctionType | None:
+def _detached(function: types.FunctionType, every: list[Any]) -> types.FunctionType | None:
     """A function with cells and globals of its own, if the original could reach the environment or keep state."""
     named = [function.__globals__.get(name) for name in names_in(function.__code__)]
-    if not function.__closure__ and not any(value is layer for value in named for layer in stack):
+    if not function.__closure__ and not any(value is layer for value in named for layer in every):
         return None
     cells = tuple(types.CellType() for _ in function.__closure__ or ())
-    twin = types.FunctionType(function.__code__, dict(function.__globals__), None, function.__defaults__, cells)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin
+    copied = types.FunctionType(function.__code__, dict(function.__globals__), None, function.__defaults__, cells)
+    copied.__kwdefaults__ = function.__kwdefaults__
+    return copied
 
 
-def _fill(twin: types.FunctionType, function: types.FunctionType, stack: list[Any], memo: Memo) -> None:
-    copies = {id(layer): memo[id(layer)] for layer in stack if id(layer) in memo}
-    twin.__globals__.update({name: copies[id(v)] for name, v in function.__globals__.items() if id(v) in copies})
-    twin.__defaults__ = function.__defaults__ and tuple(copies.get(id(v), v) for v in function.__defaults__)
-    for cell, original in zip(twin.__closure__ or (), function.__closure__ or (), strict=True):
+def _fill(copied: types.FunctionType, function: types.FunctionType, every: list[Any], memo: Memo) -> None:
+    copies = {id(layer): memo[id(layer)] for layer in every if id(layer) in memo}
+    copied.__globals__.update({name: copies[id(v)] for name, v in function.__globals__.items() if id(v) in copies})
+    copied.__defaults__ = function.__defaults__ and tuple(copies.get(id(v), v) for v in function.__defaults__)
+    for cell, original in zip(copied.__closure__ or (), function.__closure__ or (), strict=True):
         value = original.cell_contents
-        cell.cell_contents = copy.deepcopy(value, memo) if _can_copy(value, stack) else value
+        cell.cell_contents = copy.deepcopy(value, memo) if _can_copy(value, every) else value
 
 
 def _copy(env: Any, memo: Memo) -> Any:
-    stack = _all_layers(env)
-    fresh = [layer for layer in stack if id(layer) not in memo]
+    every = _all_layers(env)
+    fresh = [layer for layer in every if id(layer) not in memo]
     if is_vector(env) and hasattr(holder := vector_layers(env)[-1], "processes"):
         raise NotCopyableError(f"{type(holder).__name__} keeps its copies in other processes")
     attributes = [(name, value) for layer in fresh for name, value in vars(layer).items()]
@@ -113,19 +96,19 @@ def _copy(env: Any, memo: Memo) -> Any:
     memo |= {id(value): None for _, value in attributes if type(value).__module__.startswith("pygame")}
     memo |= {id(value): value for name, value in attributes if name == "class_attributes"}
     functions = {id(value): value for _, value in attributes if inspect.isfunction(value)}
-    twins = {key: twin for key, function in functions.items() if (twin := _twin(function, stack))}
+    detached = {key: copied for key, function in functions.items() if (copied := _detached(function, every))}
     by_hand = [
         layer
         for layer in fresh
-        if (_has_own_pickling(layer) or class_name(layer) in QUIET or "venv" in vars(layer))
+        if (_has_own_pickling(layer) or known_wrapper(type(layer)).in_copies or "venv" in vars(layer))
         and not hasattr(type(layer), "__deepcopy__")
     ]
-    memo |= twins | {id(layer): object.__new__(type(layer)) for layer in by_hand}
+    memo |= detached | {id(layer): object.__new__(type(layer)) for layer in by_hand}
     for layer in by_hand:
-        memo[id(layer)].__dict__.update(_copy_attributes(layer, stack, memo))
+        memo[id(layer)].__dict__.update(_copy_attributes(layer, every, memo))
     result = copy.deepcopy(env, memo)
-    for key, twin in twins.items():
-        _fill(twin, functions[key], stack, memo)
+    for key, copied in detached.items():
+        _fill(copied, functions[key], every, memo)
     return result
 
 
@@ -156,8 +139,8 @@ class Faithful:
         return memo[id(self.env)] if id(self.env) in memo else copy_env(self.env, memo, "")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        stack = [layer for layer in _all_layers(self.env) if isinstance(layer, gym.Env)]
-        edits = [(layer, _attributes(layer, stack)[0]) for layer in stack if _has_own_pickling(layer)]
+        every = [layer for layer in _all_layers(self.env) if isinstance(layer, gym.Env)]
+        edits = [(layer, _attributes(layer, every)[0]) for layer in every if _has_own_pickling(layer)]
         return _with_attributes, (self.env, edits)
 
 
@@ -171,7 +154,7 @@ def single_env(env: Any) -> Env:
     if not is_vector(env):
         return env
     reason, copies = why_not_plain(env), local_copies(env)
-    if reason is None and all(alike(copies[0], other) for other in copies[1:]):
+    if reason is None and all(alike(acting_layers(copies[0]), acting_layers(other)) for other in copies[1:]):
         return copies[0]
     raise NotCopyableError(
         f"No single environment stands for this vector environment: {reason or 'its copies differ'}. "

@@ -10,7 +10,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_tdmc.mdp.model import state_index
+from gym_tdmc.any_env.registry import LIBRARIES, full_name, in_library, known_env, nearest_declared
+from gym_tdmc.mdp.columns import state_index
 from gym_tdmc.spaces import Indexer
 
 Env = gym.Env[Any, Any]
@@ -19,10 +20,10 @@ NO_PART_IN_A_STEP = ("__", "render", "_render", "close", "batch_space", "class_n
 
 def layers(env: Env) -> list[Any]:
     """The wrappers from the outside in, and last the environment."""
-    stack: list[Any] = [env]
-    while isinstance(stack[-1], gym.Wrapper):
-        stack.append(stack[-1].env)
-    return stack
+    found: list[Any] = [env]
+    while isinstance(found[-1], gym.Wrapper):
+        found.append(found[-1].env)
+    return found
 
 
 def time_limit(env: Env) -> Any:
@@ -38,33 +39,37 @@ def mask_method(env: Env) -> Callable[[], Any] | None:
 
 
 def class_name(layer: Any) -> str:
-    """The exact class of a layer. Classes go by name here, so that knowing one does not mean importing it."""
-    return f"{type(layer).__module__}.{type(layer).__qualname__}"
+    return full_name(type(layer))
 
 
 @functools.cache
-def _code_of(cls: type) -> tuple[list[tuple[Any, str]], frozenset[str]]:
-    """Where the functions of a class and of its module are looked up, and the names of its methods."""
-    module = sys.modules[cls.__module__]
-    methods = [name for name in dir(cls) if callable(getattr(cls, name, None))]
-    methods = [name for name in methods if not name.startswith(NO_PART_IN_A_STEP) and "wrapper" not in name]
-    helpers = [name for name, member in vars(module).items() if inspect.isfunction(member)]
-    helpers = [
-        h for h in helpers if cls.__module__.startswith("gymnasium.envs") and not h.startswith(NO_PART_IN_A_STEP)
-    ]
-    return [*((cls, name) for name in methods), *((module, name) for name in helpers)], frozenset(methods)
+def methods_of(cls: type) -> frozenset[str]:
+    """The names of the methods that could take part in a step."""
+    names = (name for name in dir(cls) if callable(getattr(cls, name, None)))
+    return frozenset(name for name in names if not name.startswith(NO_PART_IN_A_STEP) and "wrapper" not in name)
+
+
+@functools.cache
+def _library_code(cls: type) -> list[tuple[Any, str]]:
+    """Where the functions are looked up that a class has from a library, with those of a Gymnasium task's module."""
+    own = {name for base in cls.__mro__ if not in_library(base) for name in vars(base)}
+    places: list[tuple[Any, str]] = [(cls, name) for name in sorted(methods_of(cls) - own)]
+    if cls.__module__.startswith("gymnasium.envs"):
+        module = sys.modules[cls.__module__]
+        helpers = (name for name, member in vars(module).items() if inspect.isfunction(member))
+        places += [(module, name) for name in helpers if not name.startswith(NO_PART_IN_A_STEP)]
+    return places
 
 
 def replaced_method(layer: Any) -> str | None:
-    """The name of a function that the user has replaced, on a library's object or on its class, if there is one."""
-    places, methods = _code_of(layer.__class__)
-    for name in methods.intersection(vars(layer)):
+    """The name of a function that the user has replaced, on an object or on a library's class, if there is one."""
+    for name in methods_of(layer.__class__).intersection(vars(layer)):
         return name
     if callable(vars(layer).get("action_masks")):
         return "action_masks"
-    for owner, name in places:
+    for owner, name in _library_code(layer.__class__):
         home = getattr(getattr(owner, name), "__globals__", {}).get("__name__", "")
-        if not home.startswith(("gymnasium.", "gym_tdmc.", "stable_baselines3.")):
+        if not home.startswith(LIBRARIES):
             return name
     return None
 
@@ -75,5 +80,8 @@ def state_numbers(indexer: Indexer, env: Any, states: Iterable[Any] | Callable[[
         return [state for state in range(indexer.size) if states(indexer.element(state))]
     if isinstance(states, str) or not np.iterable(states):
         states = [states]
-    names = getattr(getattr(env and env.unwrapped, "mdp", None), "state_names", None)
+    states, names = list(states), None
+    if env is not None and any(isinstance(state, str) for state in states):
+        model = known_env(nearest_declared(type(env.unwrapped))).model
+        names = model and model(env.unwrapped).state_names
     return [state_index(s, indexer.size, names) if isinstance(s, str) else indexer.index(s) for s in states]

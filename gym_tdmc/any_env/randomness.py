@@ -9,11 +9,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_tdmc.any_env.layers import class_name, layers, replaced_method
+from gym_tdmc.any_env.layers import layers, replaced_method
+from gym_tdmc.any_env.registry import in_library, known_wrapper
 from gym_tdmc.any_env.vectors import is_vector, local_copies
-
-OWN_GENERATOR = ("gymnasium.envs.", "gymnasium.wrappers.common.", "gym_tdmc.", "stable_baselines3.common.monitor.")
-"""The classes in these places draw only from `np_random`."""
 
 _turn = threading.RLock()
 _in_use: list["GlobalStreams"] = []
@@ -23,7 +21,10 @@ def may_draw_globally(env: Any) -> bool:
     """Whether stepping it runs any code that could use `random`, `np.random` or a space's `sample`."""
     if is_vector(env):
         return True
-    return any(not class_name(layer).startswith(OWN_GENERATOR) or replaced_method(layer) for layer in layers(env))
+    *wrappers, base = every = layers(env)
+    if not in_library(type(base)):  # Gymnasium's tasks and ours draw only from `np_random`
+        return True
+    return any(known_wrapper(type(wrapper)).draws_globally for wrapper in wrappers) or any(map(replaced_method, every))
 
 
 def _with_parts(space: Any) -> list[gym.Space[Any]]:

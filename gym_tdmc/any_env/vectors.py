@@ -7,24 +7,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from numpy.typing import NDArray
 
-from gym_tdmc.any_env.layers import Env, class_name, mask_method
+from gym_tdmc.any_env.layers import Env, mask_method
+from gym_tdmc.any_env.registry import known_wrapper
 from gym_tdmc.spaces import Indexer
-
-WATCHERS = (
-    "gymnasium.wrappers.vector.common.RecordEpisodeStatistics",
-    "gymnasium.wrappers.vector.dict_info_to_list.DictInfoToList",
-    "gymnasium.wrappers.vector.rendering.HumanRendering",
-    "gymnasium.wrappers.vector.rendering.RecordVideo",
-    "stable_baselines3.common.vec_env.vec_check_nan.VecCheckNan",
-    "stable_baselines3.common.vec_env.vec_monitor.VecMonitor",
-    "stable_baselines3.common.vec_env.vec_video_recorder.VecVideoRecorder",
-)
-"""The vector wrappers that change no observation, action or reward."""
-HOLDERS = (
-    "gymnasium.vector.sync_vector_env.SyncVectorEnv",
-    "stable_baselines3.common.vec_env.dummy_vec_env.DummyVecEnv",
-)
-"""The vector environments that do nothing but step the copies in their `envs`."""
 
 
 class Arrival(NamedTuple):
@@ -77,18 +62,22 @@ def local_copies(env: Any) -> list[Env]:
     return list(vars(vector_layers(env)[-1]).get("envs", ())) if is_vector(env) else [env]
 
 
+def _only_steps_its_copies(env: Any) -> bool:
+    return known_wrapper(type(env)).changes_nothing and is_vector(env) and "envs" in vars(env)
+
+
 def only_copy(env: Any) -> Any:
     """The environment inside a plain vector environment of one copy. Anything else is returned as it is."""
-    return env.envs[0] if class_name(env) in HOLDERS and env.num_envs == 1 else env
+    return env.envs[0] if _only_steps_its_copies(env) and env.num_envs == 1 else env
 
 
 def why_not_plain(env: Any) -> str | None:
     """Why a vector environment may behave otherwise than its `local_copies`, if it may."""
     *wrappers, holder = vector_layers(env)
     for wrapper in wrappers:
-        if class_name(wrapper) not in WATCHERS:
+        if not known_wrapper(type(wrapper)).changes_nothing:
             return f"{type(wrapper).__name__} may change what its copies give"
-    return None if class_name(holder) in HOLDERS else f"{type(holder).__name__} keeps its copies out of reach"
+    return None if _only_steps_its_copies(holder) else f"{type(holder).__name__} keeps its copies out of reach"
 
 
 def normalizers(env: Any) -> list[Any]:

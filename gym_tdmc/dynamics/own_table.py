@@ -20,7 +20,8 @@ from gym_tdmc.any_env.copying import copy_env
 from gym_tdmc.any_env.interface import explaining_old_steps, reset
 from gym_tdmc.any_env.layers import mask_method
 from gym_tdmc.any_env.randomness import GlobalStreams
-from gym_tdmc.mdp.model import TabularMDP, start_distribution
+from gym_tdmc.mdp.columns import start_distribution
+from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.mdp.toy_text import read_P
 from gym_tdmc.spaces import Indexer
 
@@ -60,7 +61,7 @@ def read_own_table(env: Any) -> tuple[TabularMDP, bool]:
 def _table(env: Any) -> TabularMDP:
     sizes = Indexer(env.observation_space).size, Indexer(env.action_space).size
     if not hasattr(env, "R") or isinstance(env.P, dict) or np.array(env.P, object).ndim != 3:
-        return read_P(env.P, None, sizes[1], sizes[0])
+        return TabularMDP.from_outcomes(**read_P(env.P, sizes[1], sizes[0]))
     mdp = TabularMDP.from_arrays(env.P, env.R)
     if (mdp.n_states, mdp.n_actions) != sizes:
         raise ValueError(f"P has {mdp.n_states} states and {mdp.n_actions} actions, and the spaces have {sizes}")

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_tdmc.any_env.registry import known_env
 from gym_tdmc.compiler.fields import Size, Table, Variable
 from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.dynamics.base import Dynamics, NotCompilableError
-from gym_tdmc.dynamics.models import base_model
 from gym_tdmc.envs.tabular import TabularEnv
 from gym_tdmc.mdp.model import TabularMDP
-from gym_tdmc.wrappers import Discretize
 
 OUTCOME = np.dtype([("threshold", "f8"), ("reward", "f8"), ("next_state", "u4"), ("terminated", "?")], align=True)
 STATE_BITS = 2**31 - 1
@@ -79,9 +78,9 @@ class TableDynamics(Dynamics):
     state = Variable(0)
     last_action = Variable(-1)
 
-    def __init__(self, env: Any, grid: Discretize | None) -> None:
+    def __init__(self, env: Any) -> None:
         try:
-            mdp = base_model(env)
+            mdp = known_env(type(env)).model(env)
         except ValueError as error:
             raise NotCompilableError(str(error)) from error
         ours = isinstance(env, TabularEnv)
@@ -103,14 +102,14 @@ class TableDynamics(Dynamics):
         outcomes = [(0.25, 0, 1.0, False), (0.5, 1, -2.0, False), (0.25, 1, 3.0, True)]
         return [make(TabularMDP.from_P({state: {0: outcomes, 1: outcomes[::-1]} for state in range(2)}))]
 
-    @staticmethod
-    def place_of(env: Any) -> Any:
+    @classmethod
+    def place_of(cls, env: Any) -> Any:
         return getattr(env, "s", None)
 
     def write(self, env: Any) -> None:
         env.s, env.lastaction = self.state, None if self.last_action < 0 else self.last_action
 
-    def place(self, state: int) -> int:
+    def start_in(self, state: int) -> int:
         self.state, self.last_action = state, -1
         return state
 
@@ -119,7 +118,7 @@ class TableDynamics(Dynamics):
         entry = np.int64(self.guide[int(draw * self.n_buckets)])
         while self.starts[entry]["threshold"] <= draw:
             entry += 1
-        return self.place(int(self.starts[entry]["next_state"]))
+        return self.start_in(int(self.starts[entry]["next_state"]))
 
     def step(self, action: int, rng: Stream) -> tuple[int, float, bool]:
         draw = rng.random()

@@ -2,40 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
-from gym_tdmc.any_env.attributes import episode_state
-from gym_tdmc.any_env.layers import Env, class_name, layers, replaced_method
+from gym_tdmc.any_env.layers import Env, layers, replaced_method
+from gym_tdmc.any_env.registry import known_env, known_wrapper
 from gym_tdmc.compiler.fields import Part, Size, Table, Variable
 from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.compiler.struct import Struct
-from gym_tdmc.dynamics.acrobot import AcrobotDynamics
-from gym_tdmc.dynamics.base import Dynamics, NotCompilableError
-from gym_tdmc.dynamics.blackjack import BlackjackDynamics
-from gym_tdmc.dynamics.cartpole import CartPoleDynamics
-from gym_tdmc.dynamics.models import TABLES
-from gym_tdmc.dynamics.mountain_car import MountainCarDynamics
-from gym_tdmc.dynamics.recorders import RECORDED, RECORDERS
-from gym_tdmc.dynamics.table import TableDynamics
-from gym_tdmc.dynamics.two_step import TwoStepDynamics
+from gym_tdmc.dynamics.base import Dynamics, Encoder, NotCompilableError, WrapperTwin
+from gym_tdmc.dynamics.twins.devaluation import Devaluation
 from gym_tdmc.dynamics.verification import verify
-from gym_tdmc.wrappers import Discretize, RewardDevaluation, StartIn
+from gym_tdmc.wrappers import StartIn
 
-DYNAMICS: dict[str, type[Dynamics]] = {
-    **dict.fromkeys(TABLES, TableDynamics),
-    "gym_tdmc.envs.two_step.TwoStepEnv": TwoStepDynamics,
-    "gymnasium.envs.toy_text.blackjack.BlackjackEnv": BlackjackDynamics,
-    "gymnasium.envs.classic_control.acrobot.AcrobotEnv": AcrobotDynamics,
-    "gymnasium.envs.classic_control.cartpole.CartPoleEnv": CartPoleDynamics,
-    "gymnasium.envs.classic_control.mountain_car.MountainCarEnv": MountainCarDynamics,
-}
-TimeLimit = gym.wrappers.TimeLimit
-SHAPING = (TimeLimit, Discretize, RewardDevaluation, StartIn)
-CHECKING = (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 NO_LIMIT = 2**62
 
 
@@ -43,56 +27,78 @@ def footprint(env: Env) -> Any:
     """Something to keep and compare, which changes if anyone steps or resets this one environment."""
     *wrappers, base = layers(env)
     clocks = [wrapper._elapsed_steps for wrapper in wrappers if isinstance(wrapper, TimeLimit)]
-    if dynamics := DYNAMICS.get(class_name(base)):
-        return dynamics.place_of(base), clocks
-    generator = base._np_random
-    return generator and repr(generator.bit_generator.state), clocks, episode_state(base)
+    return (known_env(type(base)).twin or Dynamics).place_of(base), clocks
 
 
-def _check_stack(env: Env) -> list[Any]:
+def _check_wrappers(wrappers: list[Any]) -> None:
+    changer = None
+    for wrapper in wrappers:
+        name, known = type(wrapper).__name__, known_wrapper(type(wrapper))
+        if not (known.changes_nothing or known.twin or type(wrapper) in (TimeLimit, StartIn)):
+            raise NotCompilableError(f"the wrapper {name} is not one that is compiled (see gym_tdmc.declare_wrapper)")
+        if known.why_stepped and (reason := known.why_stepped(wrapper)):
+            raise NotCompilableError(f"{name} {reason}")
+        if hasattr(type(wrapper), "action_masks"):
+            raise NotCompilableError(f"the wrapper {name} has its own action_masks()")
+        if known.record and changer:
+            raise NotCompilableError(f"{name} is inside {changer}, so it sees other episodes than the agent does")
+        if type(wrapper) is TimeLimit or (known.twin and not issubclass(known.twin, Encoder)):
+            changer = name
+
+
+def _checked_layers(env: Env) -> list[Any]:
     """The layers of an environment, if all of them are understood."""
     if not isinstance(env, gym.Env):
         raise NotCompilableError("it is a vector environment with several copies")
-    *wrappers, base = stack = layers(env)
-    if class_name(base) not in DYNAMICS:
-        raise NotCompilableError(f"there are no compiled dynamics for the class {type(base).__name__}")
+    *wrappers, base = every = layers(env)
+    if known_env(type(base)).twin is None:
+        name = type(base).__name__
+        raise NotCompilableError(f"there are no compiled dynamics for the class {name} (see gym_tdmc.declare_env)")
     if base.render_mode == "human":
         raise NotCompilableError('render_mode="human" draws on every step')
-    changer = None
-    for wrapper in wrappers:
-        name = type(wrapper).__name__
-        if class_name(wrapper) in RECORDERS:
-            if changer:
-                raise NotCompilableError(f"{name} is inside {changer}, so it sees other episodes than the agent does")
-            if getattr(wrapper, "info_keywords", ()) or getattr(wrapper, "reset_keywords", ()):
-                raise NotCompilableError(f"{name} records keywords, which only real steps have")
-            for attribute in RECORDED[class_name(wrapper)]:
-                if not hasattr(wrapper, attribute):
-                    raise NotCompilableError(f"this release's {name} has no {attribute}, in which to record episodes")
-        elif type(wrapper) not in SHAPING + CHECKING:
-            raise NotCompilableError(f"the wrapper {name} is not one that is compiled")
-        elif isinstance(wrapper, TimeLimit | RewardDevaluation):
-            changer = name
-    for layer in stack:
+    _check_wrappers(wrappers)
+    for layer in every:
         if method := replaced_method(layer):
             raise NotCompilableError(f"{type(layer).__name__}'s {method} has been replaced")
     if type(base.np_random) is not np.random.Generator or type(base.np_random.bit_generator) is not np.random.PCG64:
         raise NotCompilableError("its random generator is not NumPy's default, PCG64")
-    return stack
+    return every
+
+
+def _is_continuous(space: gym.Space[Any]) -> bool:
+    return isinstance(space, gym.spaces.Box) and space.dtype.kind == "f"
+
+
+class Nested(WrapperTwin):
+    """Two wrappers' twins as one."""
+
+    inner = outer = Part[WrapperTwin]()
+
+    def __init__(self, inner: WrapperTwin, outer: WrapperTwin) -> None:
+        self.inner, self.outer = inner, outer
+
+    def reset(self, state: int) -> None:
+        self.inner.reset(state)
+        self.outer.reset(state)
+
+    def step(self, action: int, state: int, reward: float, terminated: bool) -> tuple[float, bool]:
+        reward, terminated = self.inner.step(action, state, reward, terminated)
+        return self.outer.step(action, state, reward, terminated)
 
 
 class World(Struct):
-    """Reads an environment as it is now, or raises `NotCompilableError` with the reason why it cannot."""
+    """Reads an environment as it is now, or raises `NotCompilableError` with the reason why it cannot.
+
+    Each set of twins is compiled by itself. So that a task needs one kernel however it is limited, started or devalued,
+    `TimeLimit` and `StartIn` are numbers of the world's own, and a world with no other twin has an idle `Devaluation`.
+    """
 
     dynamics = Part[Dynamics]()
+    encoder = Part[Encoder](saved=False)
+    wrappers = Part[WrapperTwin]()
     rng = Part[Stream]()
-    time_limit = Variable(NO_LIMIT)
+    time_limit = Variable(NO_LIMIT, saved=False)
     elapsed = Variable(0)
-    n_devaluations = Size()
-    n_marks = Size()
-    marks = Table("n_devaluations", "n_marks", dtype=np.uint8, shared=True)
-    """Whether entering each state is the outcome: 0 for no, 1 for yes, 2 for if the episode terminates."""
-    worths = Table("n_devaluations", 2, shared=True)
     n_starts = Size()
     starts = Table("n_starts", dtype=np.int64, shared=True)
     turn = Variable(0)
@@ -102,51 +108,60 @@ class World(Struct):
             self._read(env)
         except (AttributeError, TypeError) as error:
             raise NotCompilableError(f"it is not laid out as its compiled twin expects ({error})") from error
-        verify(self.base, type(self.dynamics), World)
+        if _is_continuous(env.observation_space):
+            raise NotCompilableError("its observations are not under Discretize")
+        verify(env, World)
 
     @classmethod
     def unchecked(cls, env: Env) -> World:
-        """A world whose twin has yet to be compared with the real environment."""
+        """A world whose twins have yet to be compared with their originals. Its observations need not be states."""
         world = cls.__new__(cls)
         world._read(env)
         return world
 
     def _read(self, env: Env) -> None:
-        *wrappers, base = _check_stack(env)
+        self.base, *wrappers = reversed(_checked_layers(env))
+        self.dynamics, self.encoder = known_env(type(self.base)).twin(self.base), Encoder()
+        self.rng = Stream().read(self.base.np_random.bit_generator)
+        self.twins: list[tuple[Any, Any]] = []
+        self.recorders: list[tuple[Any, Any]] = []
+        for wrapper in wrappers:
+            known = known_wrapper(type(wrapper))
+            if known.record:
+                self.recorders.insert(0, (known.record, wrapper))
+            if known.twin and not issubclass(known.twin, Encoder):
+                self.twins.append((known.twin(wrapper), wrapper))
+            elif known.twin:
+                if not _is_continuous(self.base.observation_space):
+                    raise NotCompilableError(f"{type(wrapper).__name__} is compiled only around a Box of floats")
+                self.encoder = known.twin.of(wrapper, self.dynamics)
+        self.wrappers = functools.reduce(Nested, [twin for twin, _ in self.twins] or [Devaluation()])
 
-        def those(kind: type) -> list[Any]:
-            return [wrapper for wrapper in reversed(wrappers) if type(wrapper) is kind]
-
-        grids, starters = those(Discretize), those(StartIn)
-        if len(starters) > 1:
-            raise NotCompilableError("it has more than one StartIn")
-        self.dynamics = DYNAMICS[class_name(base)](base, grids[0] if grids else None)
-        self.rng = Stream().read(base.np_random.bit_generator)
-        self.limits = those(TimeLimit)
+        self.limits = [wrapper for wrapper in wrappers if type(wrapper) is TimeLimit]
         if self.limits:
             self.time_limit = min(limit._max_episode_steps for limit in self.limits)
             self.elapsed = self.limits[-1]._elapsed_steps or 0
-
-        devaluations = [wrapper for wrapper in those(RewardDevaluation) if wrapper.devalued]
-        marks = [np.atleast_1d(2 if d.outcome_states is None else d.outcome_states) for d in devaluations]
-        starts = starters[0].states if starters else ()
-        self.allocate(n_devaluations=len(marks), n_marks=max(map(len, marks), default=0), n_starts=len(starts))
-        self.marks = np.reshape(np.broadcast_arrays(*marks), (self.n_devaluations, self.n_marks))
-        self.worths = np.reshape([(d.scale, d.value) for d in devaluations], (self.n_devaluations, 2))
-        self.starts, self.turn = starts, starters[0].turn if starters else 0
-        self.base, self.starters = base, starters
-        self.recorders = [(tell, w) for w in wrappers if (tell := RECORDERS.get(class_name(w)))]
+        self.starters = [wrapper for wrapper in wrappers if type(wrapper) is StartIn]
+        if len(self.starters) > 1:
+            raise NotCompilableError("it has more than one StartIn")
+        starts = self.starters[0].states if self.starters else ()
+        self.turn = self.starters[0].turn if self.starters else 0
+        self.n_starts, self.starts = len(starts), starts
 
     def as_if_seeded(self) -> World:
         """Forget what a reset with a seed would, for a run that seeds the stream itself."""
         self.turn = 0
         self.dynamics.forget()
+        for twin, _ in self.twins:
+            twin.forget()
         return self
 
     def write(self) -> None:
         """Leave the environment in the state that stepping it would have."""
         self.dynamics.write(self.base)
         self.rng.write(self.base.np_random.bit_generator)
+        for twin, wrapper in self.twins:
+            twin.write(wrapper)
         for limit in self.limits:
             limit._elapsed_steps = self.elapsed
         for starter in self.starters:
@@ -155,21 +170,17 @@ class World(Struct):
     def reset(self) -> int:
         self.elapsed = 0
         if rarely(self.n_starts > 0):
-            state = self.starts[self.turn]
+            start = self.starts[self.turn]
             self.turn = (self.turn + 1) % self.n_starts
-            return self.dynamics.place(state)
-        return self.dynamics.reset(self.rng)
+            state = self.dynamics.start_in(start)
+        else:
+            state = self.encoder.encode(self.dynamics.reset(self.rng))
+        self.wrappers.reset(state)
+        return state
 
     def step(self, action: int) -> tuple[int, float, bool, bool]:
-        state, reward, terminated = self.dynamics.step(action, self.rng)
-        if rarely(self.n_devaluations > 0):
-            reward = self.devalued(state, reward, terminated)
+        observation, paid, ended = self.dynamics.step(action, self.rng)
+        state = self.encoder.encode(observation)
+        reward, terminated = self.wrappers.step(action, state, paid, ended)
         self.elapsed += 1
         return state, reward, terminated, self.elapsed >= self.time_limit
-
-    def devalued(self, state: int, reward: float, terminated: bool) -> float:
-        for layer in range(self.n_devaluations):
-            mark = self.marks[layer, min(state, self.n_marks - 1)]
-            if terminated if mark == 2 else mark == 1:
-                reward = self.worths[layer, 0] * reward + self.worths[layer, 1]
-        return reward

@@ -1,4 +1,4 @@
-"""`TDMC-CartPole-v0`: Gymnasium's CartPole, seen through a grid."""
+"""`TDMC-CartPole-v0`: Gymnasium's CartPole, under `Discretize`."""
 
 from typing import Any
 
@@ -22,5 +22,5 @@ def make_cartpole(n_edges: ArrayLike = 10, bounds: ArrayLike = (2.4, 4, 0.209, 4
     return Discretize(CartPoleEnv(**cartpole), edges=edges)
 
 
-# gym.make reads the render modes from the entry point.
-make_cartpole.metadata = CartPoleEnv.metadata  # type: ignore[attr-defined]
+# gym.make reads the render modes from the entry point, and make_env the types of its keywords.
+vars(make_cartpole).update(metadata=CartPoleEnv.metadata, passes_on_to=[CartPoleEnv])

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from gym_tdmc.checks import checked_number
 from gym_tdmc.envs.tabular import TabularEnv, entry_point
+from gym_tdmc.mdp.columns import check_model_size
 from gym_tdmc.mdp.maps import WALL, GridLayout
 from gym_tdmc.mdp.model import TabularMDP
-from gym_tdmc.mdp.validation import check_model_size
 
 MOVES = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
 """The actions, clockwise and in CliffWalking's order."""
@@ -145,7 +145,7 @@ def _landings(
     return row * grid.columns + column
 
 
-@entry_point
+@entry_point(gridworld)
 def make_gridworld(map_name: str | None = None, render_mode: str | None = None, **settings: Any) -> TabularEnv:
     if map_name is None and "desc" in settings:
         return TabularEnv(gridworld(**settings), render_mode)

@@ -78,6 +78,6 @@ def detour_maze(blocked: bool = False) -> TabularMDP:
 TASKS: dict[str, Any] = {task.__name__: task for task in (revaluation, lever_press, latent_maze, detour_maze)}
 
 
-@entry_point
+@entry_point(*TASKS.values())
 def make_task(task: str, render_mode: str | None = None, **arguments: Any) -> TabularEnv:
     return TabularEnv(TASKS[task](**arguments), render_mode)

@@ -9,8 +9,8 @@ import numpy as np
 
 from gym_tdmc.checks import checked_number
 from gym_tdmc.envs.tabular import TabularEnv, entry_point
+from gym_tdmc.mdp.columns import check_model_size
 from gym_tdmc.mdp.model import TabularMDP
-from gym_tdmc.mdp.validation import check_model_size
 
 REFERENCE_STATES = 10
 
@@ -51,7 +51,7 @@ def _reference() -> TabularMDP:
         return TabularMDP.from_csv(path)
 
 
-@entry_point
+@entry_point()
 def make_random_mdp(
     n_states: int = REFERENCE_STATES, mdp_seed: int | None = None, render_mode: str | None = None
 ) -> TabularEnv:

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from gym_tdmc.envs.editable import EditableP
 from gym_tdmc.envs.rendering import Picture, describe
 from gym_tdmc.envs.sampler import Sampler
-from gym_tdmc.mdp.model import Start, TabularMDP, start_distribution, state_index
+from gym_tdmc.mdp.columns import Start, start_distribution, state_index
+from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.mdp.toy_text import Transitions
 
 Factory = TypeVar("Factory", bound=Callable[..., "TabularEnv"])
@@ -139,10 +140,27 @@ class TabularEnv(gym.Env[Any, Any]):
         return {"prob": probability} if masks is None else {"prob": probability, "action_mask": masks[self.s].copy()}
 
 
-def entry_point(factory: Factory) -> Factory:
-    """Mark a function that makes a `TabularEnv`, so that `gym.make` can add the modes "human" and "..._list"."""
-    factory.metadata = TabularEnv.metadata  # type: ignore[attr-defined]
-    return factory
+def entry_point(*passes_on_to: Callable[..., Any]) -> Callable[[Factory], Factory]:
+    """Mark a function that makes a `TabularEnv`, with the functions that its `**keywords` go to.
+
+    `gym.make` can then add the render modes "human" and "..._list", and `make_env` can check the keywords.
+    """
+
+    def mark(factory: Factory) -> Factory:
+        vars(factory).update(metadata=TabularEnv.metadata, passes_on_to=passes_on_to)
+        return factory
+
+    return mark
+
+
+def masks_of(env: TabularEnv) -> NDArray[np.bool_]:
+    mdp = env.mdp
+    return mdp.available | mdp.terminal[:, None] if mdp.has_masks else np.ones((1, 1), bool)
+
+
+def settings_of(env: TabularEnv, found: dict[str, Any]) -> dict[str, Any]:
+    """The private attributes all follow from the model."""
+    return {name: value for name, value in found.items() if not name.startswith("_")} | {"mdp": env.mdp}
 
 
 def _checked_model(mdp: Any) -> TabularMDP:

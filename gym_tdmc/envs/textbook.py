@@ -9,9 +9,9 @@ import numpy as np
 
 from gym_tdmc.checks import checked_number
 from gym_tdmc.envs.tabular import TabularEnv, entry_point
+from gym_tdmc.mdp.columns import Start, check_model_size
 from gym_tdmc.mdp.maps import GridLayout
-from gym_tdmc.mdp.model import Start, TabularMDP
-from gym_tdmc.mdp.validation import check_model_size
+from gym_tdmc.mdp.model import TabularMDP
 
 LEFT, RIGHT = 0, 1
 """The two actions at the start of `maximization_bias`."""
@@ -46,12 +46,8 @@ def maximization_bias(n_actions: int = 10, mean: float = -0.1, std: float = 1.0,
 
     The normal reward is `n_outcomes` equally likely quantiles, scaled so that `mean` and `std` hold exactly.
     """
-    n_actions, n_outcomes = (
-        checked_number("n_actions", n_actions, int, 1),
-        checked_number("n_outcomes", n_outcomes, int, 2),
-    )
-    if not std >= 0:
-        raise ValueError(f"std must be 0 or more, not {std!r}.")
+    n_actions = checked_number("n_actions", n_actions, int, 1)
+    n_outcomes, std = checked_number("n_outcomes", n_outcomes, int, 2), checked_number("std", std, float, 0)
     n_noisy = n_actions * n_outcomes
     check_model_size(3, n_actions, n_noisy + 2)
     quantiles = np.array([NormalDist().inv_cdf((rank + 0.5) / n_outcomes) for rank in range(n_outcomes)])
@@ -88,16 +84,16 @@ def gambler(goal: int = 100, p_heads: float = 0.4, start: Start | None = None) -
     )
 
 
-@entry_point
+@entry_point(random_walk)
 def make_random_walk(render_mode: str | None = None, **settings: Any) -> TabularEnv:
     return TabularEnv(random_walk(**settings), render_mode)
 
 
-@entry_point
+@entry_point(maximization_bias)
 def make_maximization_bias(render_mode: str | None = None, **settings: Any) -> TabularEnv:
     return TabularEnv(maximization_bias(**settings), render_mode)
 
 
-@entry_point
+@entry_point(gambler)
 def make_gambler(render_mode: str | None = None, **settings: Any) -> TabularEnv:
     return TabularEnv(gambler(**settings), render_mode)

@@ -1,12 +1,49 @@
 """`TDMC-TwoStep-v0`: the two-step task of Daw, Gershman, Seymour, Dayan and Dolan (2011)."""
 
+import math
 from typing import Any
 
 import gymnasium as gym
 from numpy.typing import NDArray
 
 from gym_tdmc.checks import checked_number
-from gym_tdmc.dynamics.two_step import FIRST_END, TwoStepDynamics
+from gym_tdmc.compiler.fields import Table, Variable
+from gym_tdmc.compiler.struct import Struct
+
+FIRST_END = 3
+"""State 0 is the first stage, 1 and 2 are the second, and 3 to 6 follow the four second-stage options."""
+
+
+class TwoStep(Struct):
+    """The task, written once: `TwoStepEnv` steps it as Python, and compiled runs compile it."""
+
+    common = drift = low = high = Variable(0.0, saved=False)
+    reward_probabilities = Table(4)
+    drawn = Variable(False)
+    state = Variable(0)
+
+    def forget(self) -> None:
+        self.drawn = False
+
+    def reset(self, rng: Any) -> int:
+        for option in range(0 if self.drawn else 4):
+            self.reward_probabilities[option] = self.low + (self.high - self.low) * rng.random()
+        self.drawn, self.state = True, 0
+        return 0
+
+    def step(self, action: int, rng: Any) -> tuple[int, float, bool]:
+        if self.state == 0:
+            self.state = 1 + (action if rng.random() < self.common else 1 - action)
+            return self.state, 0.0, False
+        chosen = 2 * (self.state - 1) + action
+        reward = 1.0 if rng.random() < self.reward_probabilities[chosen] else 0.0
+        span = self.high - self.low
+        for option in range(4):
+            normal = math.sqrt(-2 * math.log(1 - rng.random())) * math.cos(2 * math.pi * rng.random())  # Box and Muller
+            moved = (self.reward_probabilities[option] + self.drift * normal - self.low) % (2 * span)
+            self.reward_probabilities[option] = self.low + min(moved, 2 * span - moved)
+        self.state = FIRST_END + chosen
+        return self.state, reward, True
 
 
 class TwoStepEnv(gym.Env[Any, Any]):
@@ -24,11 +61,10 @@ class TwoStepEnv(gym.Env[Any, Any]):
         bounds: tuple[float, float] = (0.25, 0.75),
         render_mode: None = None,
     ) -> None:
-        self.task = task = TwoStepDynamics()
-        task.common, task.drift = (
-            checked_number("common", common, float, 0, 1),
-            checked_number("drift", drift, float, 0),
-        )
+        self.task = task = TwoStep()
+        task.allocate()
+        task.common = checked_number("common", common, float, 0, 1)
+        task.drift = checked_number("drift", drift, float, 0)
         task.low, task.high = (checked_number("A bound", bound, float, 0, 1) for bound in bounds)
         if task.low >= task.high:
             raise ValueError(f"bounds must be (low, high) with low < high, not {bounds}")
@@ -52,3 +88,8 @@ class TwoStepEnv(gym.Env[Any, Any]):
         if self.task.state >= FIRST_END:
             raise gym.error.ResetNeeded("The trial is over. Call reset().")
         return *self.task.step(int(action), self.np_random), False, {}
+
+
+def settings_of(env: TwoStepEnv, found: dict[str, Any]) -> dict[str, Any]:
+    """The task holds the state too."""
+    return found | {"task": [getattr(env.task, name, None) for name in ("common", "drift", "low", "high")]}

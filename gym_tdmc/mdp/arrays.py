@@ -1,9 +1,7 @@
 """Models from transition and reward arrays, dense or sparse, with the action on any axis."""
 
-from __future__ import annotations
-
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +9,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gym_tdmc.checks import checked_number
-from gym_tdmc.mdp.model import Start, TabularMDP, state_index
-from gym_tdmc.mdp.validation import checked_column, checked_names
+from gym_tdmc.mdp.columns import Start, checked_column, checked_names, state_index
+from gym_tdmc.mdp.outcomes import M, Outcomes
 
 AXES = "action_axis=0 for [a, s, s'] (pymdptoolbox), 1 for [s, a, s'] (QuantEcon) or 2 for [s, s', a] (R's MDPtoolbox)"
 FEASIBLE_PAIRS = (
@@ -74,6 +72,7 @@ class _Table:
 
 
 def read_arrays(
+    make: Callable[..., M],
     transitions: Any,
     rewards: Any,
     action_axis: int | None,
@@ -81,7 +80,7 @@ def read_arrays(
     start: Start | None,
     state_names: Sequence[str] | None,
     action_names: Sequence[str] | None,
-) -> TabularMDP:
+) -> M:
     P, R = _Table(transitions, "transitions"), _Table(rewards, "rewards")
     action_axis = None if action_axis is None else checked_number("action_axis", action_axis, int, 0, 2)
     (n_states, n_actions), layouts = _layouts(P, R, action_axis)
@@ -89,7 +88,7 @@ def read_arrays(
     action_names = checked_names(action_names, n_actions, "action_names")
     terminal = _terminal_mask(terminal_states, n_states, names)
 
-    def model(axis: int, reward_axis: int | None) -> TabularMDP:
+    def model(axis: int, reward_axis: int | None) -> M:
         entries = P.by_pair(axis).tocoo()
         kept = (entries.data != 0) & ~terminal[entries.row // n_actions]
         pairs, next_states = entries.row[kept], entries.col[kept]
@@ -110,13 +109,13 @@ def read_arrays(
         if len(R.shape) == 1:
             columns = _with_last_payments(columns, R.dense(), n_actions)
         sizes: dict[str, Any] = {"n_states": n_states, "n_actions": n_actions}
-        return TabularMDP.from_outcomes(*columns, **sizes, start=first, state_names=names, action_names=action_names)
+        return make(*columns, **sizes, start=first, state_names=names, action_names=action_names)
 
     if len(layouts) == 1:
         return model(*layouts[0])
     # A reading that fails may be the intended one with a mistake in it, so the others do not win by default.
     # The exception is P[s, s', a], which nearly every other model rules out because its sums run along another axis.
-    models: list[TabularMDP] = []
+    models: list[M] = []
     faults: list[ValueError] = []
     for layout in layouts:
         try:
@@ -175,7 +174,7 @@ def _with_last_payments(columns: list[Any], rewards: NDArray[np.float64], n_acti
     return [np.append(column, more) for column, more in zip(columns, added, strict=True)]
 
 
-def _same_outcomes(one: TabularMDP, other: TabularMDP) -> bool:
+def _same_outcomes(one: Outcomes, other: Outcomes) -> bool:
     fields = ("offsets", "next_states", "probabilities", "rewards")
     return all(np.array_equal(getattr(one, field), getattr(other, field)) for field in fields)
 

@@ -8,17 +8,17 @@ import os
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_tdmc.mdp.columns import Start
 from gym_tdmc.mdp.csv_labels import find_lookalikes, number_labels, whole_number
 from gym_tdmc.mdp.csv_numbers import NumberReader
-from gym_tdmc.mdp.model import Start, TabularMDP
-from gym_tdmc.mdp.validation import SUM_TOLERANCE, PairError
+from gym_tdmc.mdp.outcomes import SUM_TOLERANCE, M, PairError
 from gym_tdmc.text import from_csv_text
 
 REQUIRED = ("state", "action", "next_state", "probability", "reward")
@@ -34,10 +34,10 @@ _OTHER_FORMATS = (
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0", ""), False)
 
 
-def read_csv(path: str | os.PathLike[str], start: Start | None) -> TabularMDP:
+def read_csv(make: Callable[..., M], path: str | os.PathLike[str], start: Start | None) -> M:
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
-            return _Sheet(file).model(start)
+            return _Sheet(file).model(make, start)
     except UnicodeDecodeError as error:
         raise ValueError(
             f"{path} is not UTF-8 text ({error.reason}). Save it as 'CSV UTF-8'. {_OTHER_FORMATS}"
@@ -87,7 +87,7 @@ class _Sheet:
             missing = "state" if not has_state else "action" if not has_action else "next_state"
             raise ValueError(f"line {line}: the {missing} is empty. Fill it in, or delete the row if it is a note.")
 
-    def model(self, start: Start | None) -> TabularMDP:
+    def model(self, make: Callable[..., M], start: Start | None) -> M:
         if not self.lines:
             raise ValueError("there are no rows under the header. Write one row per outcome.")
         nowhere = self._cells_for_no_state()
@@ -111,7 +111,7 @@ class _Sheet:
             start = _as_labelled(start, state_names)
         probabilities, rewards = self.numbers.values().reshape(-1, 2).T
         try:
-            return TabularMDP.from_outcomes(
+            return make(
                 states,
                 actions,
                 next_states,

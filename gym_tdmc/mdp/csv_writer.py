@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from gym_tdmc.mdp.csv_labels import find_lookalikes, number_labels
 from gym_tdmc.mdp.csv_reader import COLUMNS
-from gym_tdmc.mdp.model import TabularMDP
+from gym_tdmc.mdp.outcomes import Outcomes
 from gym_tdmc.text import csv_text
 
 _ROWS_AT_A_TIME = 100_000
 
 
-def write_csv(mdp: TabularMDP, path: str | os.PathLike[str]) -> None:
+def write_csv(mdp: Outcomes, path: str | os.PathLike[str]) -> None:
     if mdp.grid is not None:
         warnings.warn(
             f"A CSV has no place for a map, so the model in {path} will not be drawn as a grid. "

@@ -3,37 +3,35 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
+import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from numpy.typing import ArrayLike, NDArray
 
 from gym_tdmc.checks import checked_number
-from gym_tdmc.mdp.maps import GridLayout
-from gym_tdmc.mdp.validation import (
+from gym_tdmc.mdp.columns import (
+    Start,
     check_model_size,
-    checked_arrays,
     checked_column,
     checked_indices,
     checked_names,
     read_only,
+    start_distribution,
 )
-
-if TYPE_CHECKING:
-    from gym_tdmc.making import EnvSource
-    from gym_tdmc.mdp.toy_text import Transitions
-
-__all__ = ["GridLayout", "Start", "TabularMDP", "start_distribution", "state_index"]
-
-Start: TypeAlias = int | str | Mapping[Any, float] | ArrayLike
-"""A state's number or name, a mapping from those to probabilities, or a probability for every state."""
+from gym_tdmc.mdp.csv_reader import read_csv
+from gym_tdmc.mdp.csv_writer import write_csv
+from gym_tdmc.mdp.maps import GridLayout
+from gym_tdmc.mdp.outcomes import Outcomes
+from gym_tdmc.mdp.toy_text import Transitions, read_P, write_P
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TabularMDP:
+class TabularMDP(Outcomes):
     """A finite Markov decision process, as a list of outcomes for each (state, action) pair.
 
     The outcomes of pair `k = state * n_actions + action` are entries `offsets[k]` to `offsets[k + 1]` of
@@ -43,32 +41,8 @@ class TabularMDP:
     A model is checked when it is made and never changes: `dataclasses.replace` makes an altered one.
     """
 
-    n_states: int
-    n_actions: int
-    offsets: NDArray[np.int64]
-    next_states: NDArray[np.int32]
-    probabilities: NDArray[np.float64]
-    rewards: NDArray[np.float64]
-    terminated: NDArray[np.bool_]
-    start: NDArray[np.float64]
-    """The probability that an episode starts in each state."""
-    state_names: tuple[str, ...] | None = None
-    action_names: tuple[str, ...] | None = None
-    grid: GridLayout | None = None
-    """Where the states lie on a map, if they do. Only pictures use it."""
-
-    def __post_init__(self) -> None:
-        for count, names in (("n_states", "state_names"), ("n_actions", "action_names")):
-            object.__setattr__(self, count, checked_number(count, getattr(self, count), int, 1))
-            object.__setattr__(self, names, checked_names(getattr(self, names), getattr(self, count), names))
-        for name, array in checked_arrays(self).items():
-            object.__setattr__(self, name, array)
-        grid = self.grid
-        if grid is not None and (grid.rows * grid.columns, len(grid.moves)) != (self.n_states, self.n_actions):
-            raise ValueError(
-                f"The grid has {grid.rows} x {grid.columns} cells and {len(grid.moves)} moves. It needs a cell for "
-                f"each of the {self.n_states} states and a move for each of the {self.n_actions} actions."
-            )
+    env_reader: ClassVar[Callable[..., TabularMDP]]
+    """What `from_env` calls. Environments are built on models, so the package supplies it from above."""
 
     def __repr__(self) -> str:
         return f"TabularMDP(n_states={self.n_states}, n_actions={self.n_actions}, outcomes={len(self.rewards)})"
@@ -108,11 +82,8 @@ class TabularMDP:
         if n_outcomes == 0:
             raise ValueError("The model has no outcomes. Give at least one state an action.")
         action = checked_indices(actions, "actions", 2**31, n_outcomes)
-        ends = (
-            np.zeros(n_outcomes, np.bool_)
-            if terminated is None
-            else checked_column(terminated, "terminated", n_outcomes)
-        )
+        terminated = np.zeros(n_outcomes, np.bool_) if terminated is None else terminated
+        ends = checked_column(terminated, "terminated", n_outcomes)
         successor = checked_column(next_states, "next_states", n_outcomes)
         if (nowhere := (successor == -1) & (ends == 1)).any():
             successor = np.where(nowhere, state, successor)
@@ -122,10 +93,8 @@ class TabularMDP:
             n_states = int(max(state.max(), checked_indices(successor, "next_states", 2**31).max())) + 1
         if n_actions is None:
             n_actions = int(action.max()) + 1 if action_names is None else len(action_names)
-        n_states, n_actions = (
-            checked_number("n_states", n_states, int, 1),
-            checked_number("n_actions", n_actions, int, 1),
-        )
+        n_states = checked_number("n_states", n_states, int, 1)
+        n_actions = checked_number("n_actions", n_actions, int, 1)
         check_model_size(n_states, n_actions, n_outcomes)
 
         pairs = checked_indices(state, "states", n_states) * n_actions + checked_indices(action, "actions", n_actions)
@@ -148,9 +117,7 @@ class TabularMDP:
     @classmethod
     def from_P(cls, P: Transitions, start: Start | None = None, n_actions: int | None = None) -> TabularMDP:
         """A model from Gymnasium's toy-text form: `P[s][a]` lists (probability, next state, reward, terminated)."""
-        from gym_tdmc.mdp.toy_text import read_P
-
-        return read_P(P, start, n_actions)
+        return cls.from_outcomes(**read_P(P, n_actions), start=start)
 
     @classmethod
     def from_arrays(
@@ -175,9 +142,10 @@ class TabularMDP:
                 for `P[s, s', a]`. Three axes need it only if there are as many actions as states.
             terminal_states: Numbers, names or one flag per state. The rows of these states are ignored.
         """
-        from gym_tdmc.mdp.arrays import read_arrays
+        from gym_tdmc.mdp.arrays import read_arrays  # which loads SciPy
 
-        return read_arrays(transitions, rewards, action_axis, terminal_states, start, state_names, action_names)
+        names = state_names, action_names
+        return read_arrays(cls.from_outcomes, transitions, rewards, action_axis, terminal_states, start, *names)
 
     @classmethod
     def from_csv(cls, path: str | os.PathLike[str], start: Start | None = None) -> TabularMDP:
@@ -186,27 +154,19 @@ class TabularMDP:
         A state with no rows is terminal. `start` uses the file's labels, and defaults to the file's `start` column
         or else to the first state. A file in any other format is refused.
         """
-        from gym_tdmc.mdp.csv_reader import read_csv
-
-        return read_csv(path, start)
+        return read_csv(cls.from_outcomes, path, start)
 
     @classmethod
-    def from_env(cls, env: EnvSource) -> TabularMDP:
-        """The model of an environment as it is now, seen through its wrappers."""
-        from gym_tdmc.dynamics.models import model_of
-
-        return model_of(env)
+    def from_env(cls, env: EnvSource, env_args: Mapping[str, Any] | None = None) -> TabularMDP:
+        """The model of an environment as it is now, seen through its wrappers. `env_args` go to whatever makes it."""
+        return cls.env_reader(env, **(env_args or {}))
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write a file from which `from_csv` gives this model back exactly. Only `grid` is left out, with a warning."""
-        from gym_tdmc.mdp.csv_writer import write_csv
-
         write_csv(self, path)
 
     def to_P(self) -> Transitions:
         """The toy-text form, with an empty list for an action that is not offered. `filled().to_P()` has none."""
-        from gym_tdmc.mdp.toy_text import write_P
-
         return write_P(self)
 
     @cached_property
@@ -240,18 +200,6 @@ class TabularMDP:
     def normalized_start(self) -> NDArray[np.float64]:
         """`start`, scaled to sum to 1."""
         return read_only(self.start / self.start.sum(), np.float64)
-
-    def outcome_pairs(self) -> NDArray[np.int64]:
-        """The pair `state * n_actions + action` that each outcome belongs to."""
-        return np.repeat(np.arange(self.n_states * self.n_actions), np.diff(self.offsets))
-
-    def state_label(self, state: int) -> str:
-        """The state's name, or its number if states have no names."""
-        return str(state) if self.state_names is None else self.state_names[state]
-
-    def action_label(self, action: int) -> str:
-        """The action's name, or its number if actions have no names."""
-        return str(action) if self.action_names is None else self.action_names[action]
 
     def with_rewards(self, rewards: NDArray[np.float64]) -> TabularMDP:
         """The same transitions with another reward for each outcome."""
@@ -293,24 +241,10 @@ class TabularMDP:
         )
 
 
-def state_index(state: Any, n_states: int, names: Sequence[str] | None = None) -> int:
-    """The number of a state that is given by its number or its name."""
-    if isinstance(state, str) and names is not None and state in names:
-        return names.index(state)
-    if isinstance(state, int | np.integer) and 0 <= state < n_states:
-        return int(state)
-    or_name = "" if names is None else f", or a name such as {names[0]!r}"
-    raise ValueError(f"There is no state {state!r}. Give a number from 0 to {n_states - 1}{or_name}.")
-
-
-def start_distribution(start: Start, n_states: int, names: Sequence[str] | None = None) -> NDArray[np.float64]:
-    """The probability of starting in each state, from any form of `Start`."""
-    if not isinstance(start, Mapping) and np.ndim(start) > 0:
-        return checked_column(start, "start", n_states)
-    distribution = np.zeros(n_states)
-    for state, probability in start.items() if isinstance(start, Mapping) else [(start, 1.0)]:
-        distribution[state_index(state, n_states, names)] += probability
-    return distribution
+EnvSource: TypeAlias = (
+    str | os.PathLike[str] | EnvSpec | TabularMDP | gym.Env[Any, Any] | Callable[..., gym.Env[Any, Any]]
+)
+"""An id or its spec, a CSV file, a model, an environment, or a function or class that makes one."""
 
 
 def _offsets(counts: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -1,20 +1,19 @@
 """Models to and from the `P` dictionaries of Gymnasium's toy-text environments."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import chain, islice, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from gym_tdmc.mdp.model import Start, TabularMDP
+from gym_tdmc.mdp.outcomes import Outcomes
 
 Outcome: TypeAlias = tuple[float, int, float, bool]
 Transitions: TypeAlias = dict[int, dict[int, list[Outcome]]]
 
 
-def read_P(P: Transitions, start: Start | None, n_actions: int | None, n_states: int | None = None) -> TabularMDP:
+def read_P(P: Transitions, n_actions: int | None, n_states: int | None = None) -> dict[str, Any]:
+    """The arguments of `from_outcomes`."""
     try:
         rows = list(_values(P))
         actions = np.fromiter(chain.from_iterable(map(_keys, rows)), np.float64)
@@ -30,21 +29,16 @@ def read_P(P: Transitions, start: Start | None, n_actions: int | None, n_states:
             f"actions numbered from 0: {error}."
         ) from error
     counts = np.fromiter(map(len, pairs), np.int64, len(pairs))
-    probabilities, next_states, rewards, terminated = table.T
-    return TabularMDP.from_outcomes(
-        np.repeat(states, counts),
-        np.repeat(actions, counts),
-        next_states,
-        probabilities,
-        rewards,
-        terminated,
-        n_states=len(rows) if n_states is None else n_states,
-        n_actions=int(actions.max(initial=0)) + 1 if n_actions is None else n_actions,
-        start=start,
-    )
+    return {
+        "states": np.repeat(states, counts),
+        "actions": np.repeat(actions, counts),
+        **dict(zip(("probabilities", "next_states", "rewards", "terminated"), table.T, strict=True)),
+        "n_states": len(rows) if n_states is None else n_states,
+        "n_actions": int(actions.max(initial=0)) + 1 if n_actions is None else n_actions,
+    }
 
 
-def write_P(mdp: TabularMDP) -> Transitions:
+def write_P(mdp: Outcomes) -> Transitions:
     columns = (mdp.probabilities, mdp.next_states, mdp.rewards, mdp.terminated)
     outcomes = list(zip(*(column.tolist() for column in columns), strict=True))
     offsets = mdp.offsets.tolist()

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gym_tdmc.any_env.layers import state_numbers
 from gym_tdmc.checks import checked_number
+from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.spaces import Indexer
 
 
@@ -90,3 +91,16 @@ class RewardDevaluation(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstru
         outcome = bool(terminated if states is None else states[self._indexer.index(observation)])
         info = {"original_reward": reward, **info, "outcome": outcome or info.get("outcome", False)}
         return observation, self.worth(float(reward)) if outcome else reward, terminated, truncated, info
+
+
+def devalued(wrapper: RewardDevaluation, mdp: TabularMDP) -> TabularMDP:
+    outcomes = mdp.terminated if wrapper.outcome_states is None else wrapper.outcome_states[mdp.next_states]
+    return mdp.with_rewards(np.where(outcomes, wrapper.worth(mdp.rewards), mdp.rewards))
+
+
+def arguments_of(wrapper: RewardDevaluation) -> dict[str, Any] | None:
+    if wrapper.scale and wrapper.value:
+        return None
+    states = None if wrapper.outcome_states is None else np.flatnonzero(wrapper.outcome_states)
+    worth = {"value": wrapper.value} if wrapper.value else {"scale": wrapper.scale}
+    return {"states": states, "devalued": wrapper.devalued, **worth}

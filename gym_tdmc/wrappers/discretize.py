@@ -1,4 +1,4 @@
-"""`Discretize`: continuous observations as the cells of a grid."""
+"""`Discretize`: continuous observations as cells."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gym_tdmc.checks import check_size
+from gym_tdmc.checks import check_size, checked_number
 
 
 def per_dimension(name: str, value: ArrayLike, n_dimensions: int) -> NDArray[np.float64]:
@@ -21,11 +21,9 @@ def per_dimension(name: str, value: ArrayLike, n_dimensions: int) -> NDArray[np.
 
 
 def counts_per_dimension(name: str, value: ArrayLike, n_dimensions: int, least: int) -> list[int]:
-    counts = per_dimension(name, value, n_dimensions)
-    if not (np.isfinite(counts) & (counts >= least) & (counts == np.floor(counts))).all():
-        raise ValueError(f"{name} must be whole numbers of at least {least}, not {value!r}")
-    check_size(32 * counts.sum(), f"The edges for {name}={value!r}")
-    return [int(count) for count in counts]
+    counts = [checked_number(name, count, int, least) for count in per_dimension(name, value, n_dimensions).tolist()]
+    check_size(32 * sum(counts), f"The edges for {name}={value!r}")
+    return counts
 
 
 def _equal_cells(box: gym.spaces.Box, bins: ArrayLike, low: ArrayLike | None, high: ArrayLike | None) -> list[Any]:
@@ -48,7 +46,7 @@ class Discretize(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordConstruc
     """Replaces a Box observation with the number of its cell in each dimension, as `np.digitize` counts them.
 
     Give `bins`, for equal cells between `low` and `high` (by default the Box's bounds), or `edges`, a rising list
-    for each dimension. The outer cells are open, so no value falls outside the grid.
+    for each dimension. The outer cells are open, so every value has a cell.
     """
 
     def __init__(

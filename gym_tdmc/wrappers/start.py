@@ -1,12 +1,15 @@
 """`StartIn`: episodes that begin where the experimenter puts the subject."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from gym_tdmc.any_env.layers import state_numbers
-from gym_tdmc.envs.tabular import TabularEnv
+from gym_tdmc.any_env.registry import known_env, nearest_declared
+from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.spaces import Indexer
 
 
@@ -15,12 +18,13 @@ class StartIn(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
 
     def __init__(self, env: gym.Env[Any, Any], states: Iterable[Any]) -> None:
         gym.Wrapper.__init__(self, env)
-        if not isinstance(env.unwrapped, TabularEnv):
+        known = known_env(nearest_declared(type(env.unwrapped)))
+        if not known.takes_start:
             raise TypeError(
                 f"StartIn needs a TabularEnv, not {env}. Make one with TabularEnv(TabularMDP.from_env(env))."
             )
         self.states = tuple(state_numbers(Indexer(env.observation_space), env, states))
-        if not self.states or not env.unwrapped.mdp.available[list(self.states)].any(axis=1).all():
+        if not self.states or (known.model and known.model(env.unwrapped).terminal[list(self.states)].any()):
             raise ValueError(f"StartIn needs at least one state, and no terminal ones, not {states!r}")
         self.turn = 0
         gym.utils.RecordConstructorArgs.__init__(self, states=list(self.states))
@@ -29,3 +33,8 @@ class StartIn(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
         turn = self.turn if seed is None else 0
         self.turn = (turn + 1) % len(self.states)
         return self.env.reset(seed=seed, options={"state": self.states[turn], **(options or {})})
+
+
+def started(wrapper: StartIn, mdp: TabularMDP) -> TabularMDP:
+    turns = np.bincount(wrapper.states, minlength=mdp.n_states)
+    return dataclasses.replace(mdp, start=turns / turns.sum())

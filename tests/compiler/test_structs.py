@@ -12,7 +12,7 @@ from gym_tdmc.compiler.identity import identify, identify_compiled
 from gym_tdmc.compiler.layout import LARGEST_CONSTANT, layout_of
 from gym_tdmc.compiler.native import Native
 from gym_tdmc.compiler.struct import Struct, state_of
-from gym_tdmc.dynamics import acrobot
+from gym_tdmc.dynamics.twins import acrobot
 
 
 class Tally(Struct):

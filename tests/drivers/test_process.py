@@ -65,10 +65,10 @@ def test_a_damaged_cache_heals_and_numbas_switches_neither_break_nor_poison_it(t
     code = LEARN + textwrap.dedent("""
     import tdmc_agents
     from gym_tdmc.compiler.native import Native
-    from gym_tdmc.dynamics.physics import Grid
+    from gym_tdmc.dynamics.twins.cells import Cells
     print(tdmc_agents.train_many(QLearning, "TDMC-RandomMDP-v0", 2, 500, n_jobs=1).table("q_table").sum())
     try:
-        Native(Grid([(0.0,)]), "share")(5, 0.0)
+        Native(Cells([(0.0,)]), "search")(5, 0.0)
     except IndexError:
         print("checked")
     """)

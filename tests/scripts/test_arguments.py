@@ -16,7 +16,6 @@ from click.testing import CliRunner
 from gymnasium.envs.registration import load_env_creator
 from test_commands import MACHINE, saved, tdmc, train
 
-from gym_tdmc.any_env.arguments import PASSED_ON_TO
 from gym_tdmc.making import make_env
 from tdmc_agents import Linear, QLearning
 from tdmc_agents.core.algorithms import default_settings
@@ -132,7 +131,8 @@ def test_no_means_false_in_every_way_of_making_an_environment():
 
 def test_our_entry_points_say_where_their_keywords_go():
     ours = {spec.entry_point for spec in gym.registry.values() if str(spec.entry_point).startswith("gym_tdmc.")}
-    assert {each for each in ours if "**" in str(inspect.signature(load_env_creator(each)))} == set(PASSED_ON_TO)
+    for creator in map(load_env_creator, ours):
+        assert ("**" in str(inspect.signature(creator))) == bool(getattr(creator, "passes_on_to", ()))
 
 
 @pytest.mark.parametrize("state", ["no", "1e3", "007", "true", "1.50", "inf"])

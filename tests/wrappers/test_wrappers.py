@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gym_tdmc import Discretize, RewardDevaluation, StartIn, TabularMDP
-from gym_tdmc.dynamics.physics import Grid
+from gym_tdmc.dynamics.twins.cells import Cells
 from gym_tdmc.recipes import from_recipe, recipe_of
 
 MDP = "TDMC-RandomMDP-v0"
@@ -48,7 +48,7 @@ def test_both_grids_bin_as_numpy_does(edges, data):
     value = data.draw(FLOATS | st.sampled_from([*edges, np.inf, -np.inf]))
     wrapper = Discretize(Gauge(), edges=[edges])
     expected = np.digitize(value, edges)
-    assert wrapper.observation(np.float32([value]))[0] == Grid(wrapper.edges).share(0, value) == expected
+    assert wrapper.observation(np.float32([value]))[0] == Cells(wrapper.edges).encode((value,)) == expected
 
 
 def test_a_box_of_any_shape_is_flattened():

@@ -6,25 +6,21 @@ from typing import Any
 from gym_tdmc.compiler.fields import Variable
 from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.stream import Stream
-from gym_tdmc.dynamics.physics import Physics
-from gym_tdmc.wrappers import Discretize
+from gym_tdmc.dynamics.base import Constant
+from gym_tdmc.dynamics.twins.physics import Physics
 
 
 class CartPoleDynamics(Physics):
-    constants = (
-        *("gravity", "masspole", "total_mass", "length", "polemass_length", "force_mag", "tau"),
-        *("x_threshold", "theta_threshold_radians"),
-    )
     coordinates = ("position", "speed", "angle", "spin")
-    gravity = masspole = total_mass = length = polemass_length = force_mag = tau = Variable(0.0)
-    x_threshold = theta_threshold_radians = Variable(0.0)
+    gravity = masspole = total_mass = length = polemass_length = force_mag = tau = Constant(0.0)
+    x_threshold = theta_threshold_radians = Constant(0.0)
     position = speed = angle = spin = Variable(0.0)
-    explicit = Variable(True, specialize=True)
-    punishes = Variable(False)
+    explicit = Variable(True, specialize=True, saved=False)
+    punishes = Variable(False, saved=False)
     steps_fallen = Variable(-1)
 
-    def __init__(self, env: Any, grid: Discretize | None) -> None:
-        super().__init__(env, grid)
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
         self.explicit, self.punishes = env.kinematics_integrator == "euler", env._sutton_barto_reward
         self.steps_fallen = -1 if env.steps_beyond_terminated is None else env.steps_beyond_terminated
 
@@ -36,20 +32,14 @@ class CartPoleDynamics(Physics):
         super().write(env)
         env.steps_beyond_terminated = None if self.steps_fallen < 0 else self.steps_fallen
 
-    def cell(self) -> int:
-        grid = self.grid
-        return (
-            grid.share(0, self.position)
-            + grid.share(2, self.angle)
-            + grid.share(1, self.speed)
-            + grid.share(3, self.spin)
-        )
+    def observation(self) -> tuple[float, ...]:
+        return self.position, self.speed, self.angle, self.spin
 
-    def reset(self, rng: Stream) -> int:
+    def reset(self, rng: Stream) -> tuple[float, ...]:
         self.position, self.speed = rng.uniform(-0.05, 0.05), rng.uniform(-0.05, 0.05)
         self.angle, self.spin = rng.uniform(-0.05, 0.05), rng.uniform(-0.05, 0.05)
         self.steps_fallen = -1
-        return self.cell()
+        return self.observation()
 
     def accelerations(self, force: float, cos: float, sin: float) -> tuple[float, float]:
         mass = self.total_mass
@@ -58,7 +48,7 @@ class CartPoleDynamics(Physics):
         spin_change = (self.gravity * sin - cos * push) / inertia
         return push - self.polemass_length * spin_change * cos / mass, spin_change
 
-    def step(self, action: int, rng: Stream) -> tuple[int, float, bool]:
+    def step(self, action: int, rng: Stream) -> tuple[tuple[float, ...], float, bool]:
         cos, sin = math.cos(self.angle), math.sin(self.angle)
         # Working out both pushes lets the processor do the slow divisions while the action is still being chosen.
         both = self.accelerations(-self.force_mag, cos, sin), self.accelerations(self.force_mag, cos, sin)
@@ -75,4 +65,4 @@ class CartPoleDynamics(Physics):
         if rarely(fallen):
             self.steps_fallen += 1
             reward = -1.0 if self.punishes else 0.0 if self.steps_fallen else 1.0
-        return self.cell(), reward, fallen
+        return self.observation(), reward, fallen

@@ -7,9 +7,8 @@ import numpy as np
 
 from gym_tdmc.compiler.fields import Table, Variable
 from gym_tdmc.compiler.stream import Stream
-from gym_tdmc.dynamics.base import NotCompilableError
-from gym_tdmc.dynamics.physics import Physics, exact_float
-from gym_tdmc.wrappers import Discretize
+from gym_tdmc.dynamics.base import Constant, exact
+from gym_tdmc.dynamics.twins.physics import Physics
 
 Pose = tuple[float, float, float, float]
 GRAVITY = 9.8
@@ -28,32 +27,24 @@ def _wrapped(angle: float) -> float:
 
 
 class AcrobotDynamics(Physics):
-    constants = (
-        *("dt", "torque_noise_max", "MAX_VEL_1", "MAX_VEL_2", "LINK_LENGTH_1", "LINK_MOI"),
-        *("LINK_MASS_1", "LINK_MASS_2", "LINK_COM_POS_1", "LINK_COM_POS_2"),
-    )
     coordinates = ("shoulder", "elbow", "shoulder_spin", "elbow_spin")
-    example_edges = (0.1, 0.3, 0.6, 0.9, 2.0)
-    dt = torque_noise_max = MAX_VEL_1 = MAX_VEL_2 = LINK_LENGTH_1 = LINK_MOI = Variable(0.0)
-    LINK_MASS_1 = LINK_MASS_2 = LINK_COM_POS_1 = LINK_COM_POS_2 = Variable(0.0)
+    unsure = (
+        *((cosine, 0.995, 1.001) for cosine in (0, 2)),
+        *((sine, *span) for sine in (1, 3) for span in ((-0.0999, -1e-6), (1e-6, 0.0999))),
+    )
+    why_unsure = "its first observation uses NumPy's float32 sine and cosine"
+    dt = torque_noise_max = MAX_VEL_1 = MAX_VEL_2 = LINK_LENGTH_1 = LINK_MOI = Constant(0.0)
+    LINK_MASS_1 = LINK_MASS_2 = LINK_COM_POS_1 = LINK_COM_POS_2 = Constant(0.0)
     shoulder = elbow = shoulder_spin = elbow_spin = Variable(0.0)
     torques = Table(3, shared=True)
-    as_in_book = just_reset = Variable(False)
-    two = Variable(2.0)
+    just_reset = Variable(False)
+    as_in_book = Variable(False, saved=False)
+    two = Variable(2.0, saved=False)
     """The environment squares with pow(), which can round otherwise than the x * x that a constant would become."""
 
-    def __init__(self, env: Any, grid: Discretize | None) -> None:
-        super().__init__(env, grid)
-        assert grid is not None
-        # The first observation comes from NumPy's own float32 sine and cosine, whose last bit we cannot repeat.
-        # It decides a cell only if an edge lies among the values that a first observation can have.
-        cosines, sines = np.array(grid.edges[0] + grid.edges[2]), np.abs(grid.edges[1] + grid.edges[3])
-        if ((cosines > 0.995) & (cosines < 1.001)).any() or ((sines > 1e-6) & (sines < 0.0999)).any():
-            raise NotCompilableError(
-                "its first observation uses NumPy's float32 sine and cosine, and the grid has an edge close enough "
-                "to depend on their last bit (a cosine above 0.995, or a sine within 0.1 of zero but not zero)"
-            )
-        self.torques = [exact_float("AVAIL_TORQUE", torque) for torque in env.AVAIL_TORQUE[:3]]
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.torques = [exact("AVAIL_TORQUE", torque, float) for torque in env.AVAIL_TORQUE[:3]]
         self.as_in_book = env.book_or_nips != "nips"
         self.just_reset = getattr(env.state, "dtype", None) == np.float32
 
@@ -69,18 +60,17 @@ class AcrobotDynamics(Physics):
         super().write(env)
         env.state = env.state.astype(np.float32 if self.just_reset else np.float64)
 
-    def cell(self) -> int:
-        state = self.grid.share(0, math.cos(self.shoulder)) + self.grid.share(1, math.sin(self.shoulder))
-        state += self.grid.share(2, math.cos(self.elbow)) + self.grid.share(3, math.sin(self.elbow))
-        return state + self.grid.share(4, self.shoulder_spin) + self.grid.share(5, self.elbow_spin)
+    def observation(self) -> tuple[float, ...]:
+        upper, lower = self.shoulder, self.elbow
+        return math.cos(upper), math.sin(upper), math.cos(lower), math.sin(lower), self.shoulder_spin, self.elbow_spin
 
-    def reset(self, rng: Stream) -> int:
+    def reset(self, rng: Stream) -> tuple[float, ...]:
         self.shoulder = float(np.float32(rng.uniform(-0.1, 0.1)))
         self.elbow = float(np.float32(rng.uniform(-0.1, 0.1)))
         self.shoulder_spin = float(np.float32(rng.uniform(-0.1, 0.1)))
         self.elbow_spin = float(np.float32(rng.uniform(-0.1, 0.1)))
         self.just_reset = True
-        return self.cell()
+        return self.observation()
 
     def square(self, x: float) -> float:
         return math.pow(x, self.two)
@@ -105,7 +95,7 @@ class AcrobotDynamics(Physics):
         elbow_change = (drive - lower_weight) / (lower * centre_squared + moment - self.square(coupling) / inertia)
         return shoulder_spin, elbow_spin, -(coupling * elbow_change + load) / inertia, elbow_change
 
-    def step(self, action: int, rng: Stream) -> tuple[int, float, bool]:
+    def step(self, action: int, rng: Stream) -> tuple[tuple[float, ...], float, bool]:
         torque = self.torques[action]
         if self.torque_noise_max > 0:
             torque += rng.uniform(-self.torque_noise_max, self.torque_noise_max)
@@ -120,4 +110,4 @@ class AcrobotDynamics(Physics):
         self.elbow_spin = min(max(pose[3], -self.MAX_VEL_2), self.MAX_VEL_2)
         self.just_reset = False
         swung_up = -math.cos(self.shoulder) - math.cos(self.elbow + self.shoulder) > 1.0
-        return self.cell(), 0.0 if swung_up else -1.0, swung_up
+        return self.observation(), 0.0 if swung_up else -1.0, swung_up

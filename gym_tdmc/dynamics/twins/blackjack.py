@@ -9,7 +9,6 @@ from gym_tdmc.compiler.fields import Part, Table, Variable
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.compiler.struct import Struct
 from gym_tdmc.dynamics.base import Dynamics, NotCompilableError
-from gym_tdmc.wrappers import Discretize
 
 SUITS, FACES = "CDHS", "JQK"
 
@@ -53,11 +52,11 @@ class Hand(Struct):
 
 class BlackjackDynamics(Dynamics):
     player = dealer = Part[Hand]()
-    naturals_win = naturals_pay_more = Variable(False)
+    naturals_win = naturals_pay_more = Variable(False, saved=False)
     suit = face = Variable(0)
     """The dealer's card as it is drawn on screen. Choosing it uses the same random stream."""
 
-    def __init__(self, env: Any, grid: Discretize | None) -> None:
+    def __init__(self, env: Any) -> None:
         if sys.modules[type(env).__module__].deck != [min(rank, 10) for rank in range(1, 14)]:
             raise NotCompilableError("its deck has been changed")
         self.naturals_win, self.naturals_pay_more = env.sab, env.natural and not env.sab
@@ -69,8 +68,8 @@ class BlackjackDynamics(Dynamics):
     def examples(cls, make: type) -> list[Any]:
         return [make(), make(natural=True), make(natural=True, sab=True)]
 
-    @staticmethod
-    def place_of(env: Any) -> Any:
+    @classmethod
+    def place_of(cls, env: Any) -> Any:
         return [list(getattr(env, hand, ())) for hand in ("player", "dealer")]
 
     def write(self, env: Any) -> None:

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-MONITOR = "stable_baselines3.common.monitor.Monitor"
-STATISTICS = "gymnasium.wrappers.common.RecordEpisodeStatistics"
 TICK = 1e-6
 """The least time between two rows of a monitor's file.
 
@@ -55,15 +53,19 @@ def tell_statistics(
     wrapper.episode_start_time = time.perf_counter() - length * step_seconds
 
 
-RECORDERS = {MONITOR: tell_monitor, STATISTICS: tell_statistics}
-RECORDED = {
-    MONITOR: (
-        *("t_start", "total_steps", "rewards", "needs_reset", "results_writer"),
-        *("episode_returns", "episode_lengths", "episode_times"),
-    ),
-    STATISTICS: (
-        *("return_queue", "length_queue", "time_queue"),
-        *("episode_count", "episode_returns", "episode_lengths", "episode_start_time"),
-    ),
-}
-"""The attributes that those functions use, which another release could rename."""
+def _lacks(wrapper: Any, *attributes: str) -> str | None:
+    """Another release could rename the attributes that are used above."""
+    missing = (name for name in attributes if not hasattr(wrapper, name))
+    return next((f"has no {name} in this release, in which to record episodes" for name in missing), None)
+
+
+def why_monitor_is_stepped(monitor: Any) -> str | None:
+    if getattr(monitor, "info_keywords", ()) or getattr(monitor, "reset_keywords", ()):
+        return "records keywords, which only real steps have"
+    episodes = "episode_returns", "episode_lengths", "episode_times"
+    return _lacks(monitor, "t_start", "total_steps", "rewards", "needs_reset", "results_writer", *episodes)
+
+
+def why_statistics_are_stepped(wrapper: Any) -> str | None:
+    episodes = "episode_count", "episode_returns", "episode_lengths", "episode_start_time"
+    return _lacks(wrapper, "return_queue", "length_queue", "time_queue", *episodes)
