@@ -10,7 +10,7 @@ import numpy as np
 from gym_tdmc.any_env.attributes import BOOKKEEPING, assigned_by, same, summary
 from gym_tdmc.any_env.copying import copy_env
 from gym_tdmc.any_env.layers import Env, layers, mask_method
-from gym_tdmc.any_env.registry import declare_env, known_env, known_wrapper
+from gym_tdmc.any_env.registry import declare_env, in_library, known_env, known_wrapper
 from gym_tdmc.any_env.vectors import Arrival
 from gym_tdmc.dynamics.models import known_masks
 from gym_tdmc.spaces import Indexer
@@ -54,9 +54,12 @@ class _Comparison:
 
     def follow(self, real: Any, mirror: Any, steps: int, seed: int, reseed: bool = False) -> None:
         actions, rng, action, ended = Indexer(real.action_space), np.random.default_rng(seed), 0, True
+        method, offered = mask_method(real), None
         for step in range(steps):
             if rng.random() < 0.3:  # an action that is held for a while goes further
                 action = int(rng.integers(actions.size))
+            if not ended and offered is not None and not offered[action] and not in_library(type(real.unwrapped)):
+                action = int(rng.choice(np.flatnonzero(offered))) if offered.any() else action  # it may refuse others
             seeded = reseed and step == 0
             with self.noting(by_twin=False):
                 obs, *outcome, info = (
@@ -73,7 +76,6 @@ class _Comparison:
             _expect("random generator", real.np_random.bit_generator.state, mirror.np_random.bit_generator.state)
             _expect_observation(real.observation_space, obs, state, exactly=not (ended and world.dynamics.unsure))
             _expect("reward, or the end of an episode,", outcome, predicted)
-            method = mask_method(real)
             offered = Arrival(obs, info, method and method()).offered(actions)
             if offered is not None and offered.any() and not any(outcome[1:]):
                 everything = masks is None or masks.all()

@@ -137,7 +137,7 @@ class World(Struct):
                 self.encoder = known.twin.of(wrapper, self.dynamics)
         self.wrappers = functools.reduce(Nested, [twin for twin, _ in self.twins] or [Devaluation()])
 
-        self.limits = [wrapper for wrapper in wrappers if type(wrapper) is TimeLimit]
+        self.limits: list[Any] = [wrapper for wrapper in wrappers if type(wrapper) is TimeLimit]
         if self.limits:
             self.time_limit = min(limit._max_episode_steps for limit in self.limits)
             self.elapsed = self.limits[-1]._elapsed_steps or 0

@@ -105,7 +105,7 @@ REMOTE = {
 KINDS = WITH_A_MODEL | WITHOUT | REMOTE
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=[pytest.param(kind, marks=[pytest.mark.slow] if kind in REMOTE else []) for kind in KINDS])
 def kind(request, folder):
     return request.param
 
@@ -148,6 +148,7 @@ def test_a_file_makes_it_again_or_does_not_claim_to(kind, make):
 
 
 @pytest.mark.filterwarnings("ignore:Training and eval env")
+@pytest.mark.slow
 def test_every_callback_works_and_changes_no_result(kind, make):
     separate = {"env": make()} if kind in REMOTE else {}
     if separate:
@@ -186,13 +187,14 @@ def test_a_reset_between_runs_is_noticed(kind, make):
 
 
 @pytest.mark.parametrize("make", [corridor, shop, reading_its_own_state])
-@pytest.mark.parametrize("n_jobs", [1, 2])
+@pytest.mark.parametrize("n_jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_many_seeds_learn_in_it(make, n_jobs):
     runs = train_many(QLearning, make(), 2, 600, n_jobs=n_jobs, final=["score"], **SURE)
     assert runs.final("score").tolist() == [5, 5]
     assert evaluate(runs[1], n_episodes=2).mean == 5
 
 
+@pytest.mark.slow
 def test_the_laboratory_runs_in_it():
     results = run_protocol([Phase("learn", shop(), steps=600)], ["q-learning"], 2, {"score": "score"}, n_jobs=2)
     assert results.get("q-learning", "learn", "score").tolist() == [5, 5]
@@ -240,6 +242,7 @@ def test_copies_that_differ_are_all_scored():
     assert evaluate(QLearning(env, seed=0, **SURE).learn(1000), n_episodes=4).returns.tolist() == [5, 1, 5, 1]
 
 
+@pytest.mark.slow
 def test_a_network_sees_normalized_observations_and_is_scored_on_real_rewards():
     env = VecNormalize(make_vec_env("CartPole-v1", 2, seed=0))
     model, seen = PPO("MlpPolicy", env, n_steps=64, seed=0).learn(128), []

@@ -37,6 +37,7 @@ class Pause(Callback):
         pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", BUILT_IN)
 def test_every_agent_agrees_on_every_environment(algo):
     for name, make in ENVS.items():
@@ -138,6 +139,7 @@ def check_property(algo, model, data, **extra):
     assert_same_agents(compiled, plain)
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(st.sampled_from(BUILT_IN), st.integers(0, 10**6), st.data())
 def test_any_agent_settings_and_chunks_agree_with_plain_python(algo, seed, data):
@@ -145,6 +147,7 @@ def test_any_agent_settings_and_chunks_agree_with_plain_python(algo, seed, data)
     check_property(ALGORITHMS[algo], drawn_model(rng, int(rng.integers(2, 9)), 2, 2, False), data)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.sampled_from([(1, 1, False), (3, 4, True), (11, 7, True)]), st.integers(0, 10**6), st.data())
 def test_any_shape_and_exploration_agree_with_plain_python(shape, seed, data):

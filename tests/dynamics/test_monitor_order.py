@@ -4,11 +4,13 @@ import time
 
 import gymnasium as gym
 import numpy as np
+import pytest
 from stable_baselines3.common.monitor import Monitor, load_results
 
 from tdmc_agents import QLearning
 
 
+@pytest.mark.slow
 def test_episodes_of_any_backend_and_of_two_files_are_loaded_in_order(tmp_path):
     returns, lengths = [], []
     for name in "ba":

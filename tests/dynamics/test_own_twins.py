@@ -324,6 +324,16 @@ def test_examples_reach_what_the_given_environment_does_not():
         World(departing(luxury, twin=Thorough))
 
 
+def test_the_check_takes_only_the_actions_that_are_offered():
+    class Strict(Shop):
+        def step(self, action):
+            assert self.mask(self.stock)[action]
+            return Shop.step(self, action)
+
+    declare_env(Strict, twin=ShopTwin, masks=shop_masks, takes_start=True)
+    assert type(World(StartIn(Strict(2.0), [9])).dynamics) is ShopTwin
+
+
 def test_the_check_only_reads_the_environment_and_needs_a_copy():
     env = Shop(7.0)
     env.reset(seed=0)

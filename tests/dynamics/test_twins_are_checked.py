@@ -137,6 +137,7 @@ def test_a_wrapper_without_an_attribute_that_we_use_is_stepped(wrapper, attribut
         World(env)
 
 
+@pytest.mark.slow
 def test_the_check_leaves_the_environment_alone_and_its_verdict_is_kept(release, monkeypatch, tmp_path):
     monkeypatch.setattr("numba.core.config.CACHE_DIR", str(tmp_path))
     env = made(release(BlackjackEnv, ("reward = 1.5", "reward = 0.5 * int(3)")))

@@ -189,6 +189,7 @@ def test_drawn_instances_follow_the_recipe(n_states, seed):
                 assert reward == prize if terminated else 0 <= reward < prize / 10
 
 
+@pytest.mark.slow
 def test_a_million_states_can_be_stepped():
     env = gym.make("TDMC-RandomMDP-v0", n_states=10**6)
     env.reset(seed=0, options={"state": 10**6 - 2})

@@ -178,6 +178,7 @@ def models(draw):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(mdp=models())
 def test_round_trips_are_exact_and_write_no_formula(tmp_path_factory, mdp):
