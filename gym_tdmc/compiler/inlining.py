@@ -84,9 +84,12 @@ class Variant:
 
 
 class _Unassembled(codegen.JITCodeLibrary):
-    """Optimized code that never runs by itself. Making machine code of it too would take a sixth of the time."""
+    """Code that only runs inlined. Optimizing and assembling it alone would be a third of a kernel's compile time."""
 
     codegen = property(lambda self: self)
+
+    def _optimize_final_module(self) -> None:
+        """The kernel does this, once, for all that it has inlined."""
 
     def _finalize_final_module(self) -> None:
         self._finalize_dynamic_globals()
