@@ -73,10 +73,6 @@ class Run:
         return {**vars(self), "env": faithful(self.env)}
 
     @property
-    def source(self) -> EnvSource | None:
-        return self.env
-
-    @property
     def budget(self) -> dict[str, Any]:
         """The budget as arguments of `learn`."""
         return {"total_timesteps": self.total_timesteps, "total_episodes": self.total_episodes}

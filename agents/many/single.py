@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import threading
 import time
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.any_env.copying import copy_env
+from gym_tdmc.any_env.copying import NotCopyableError, copy_env
 from gym_tdmc.any_env.layers import Env
 from tdmc_agents.core.algorithms import check_settings
 from tdmc_agents.core.budget import Budget
@@ -86,7 +87,7 @@ class SingleCohort(Cohort):
 
     def __init__(self, run: Run, seed: int, cancelled: threading.Event | None = None) -> None:
         self.run, self.seeds, self.env, self.cancelled = run, [seed], run.make_env(), cancelled
-        self.model, self.task = run.make_agent(seed, self.env), getattr(run.source, "unwrapped", None)
+        self.model, self.task = run.make_agent(seed, self.env), getattr(run.env, "unwrapped", None)
 
     @property
     def gamma(self) -> float:
@@ -101,7 +102,13 @@ class SingleCohort(Cohort):
         return self.table("values")
 
     def episodes(self, env: Env, n_episodes: int, seeds: Sequence[int]) -> Iterable[Evaluation]:
-        return [evaluate(self.model, env, n_episodes, seeds[0], warn=False)]
+        try:
+            return [evaluate(self.model, env, n_episodes, seeds[0], warn=False)]
+        except NotCopyableError:
+            if env is not self.env:
+                raise
+        with contextlib.closing(self.run.make_env()) as fresh:  # an id or a function can make one anew
+            return [evaluate(self.model, fresh, n_episodes, seeds[0], copy_env=False, warn=False)]
 
     def table(self, name: str) -> NDArray[Any]:
         return np.array([getattr(self.model, name)])

@@ -35,11 +35,15 @@ class Value(Measure):
             return Yardstick.of_episode(env)
         return Yardstick.of(env, agents_gamma if self.gamma is None else self.gamma)
 
+    def _yardstick_of(self, cohort: Cohort) -> Yardstick:
+        """With a gamma of its own, it can judge rows that differ in theirs."""
+        return self.yardstick(cohort.env, cohort.gamma if self.gamma is None else self.gamma)
+
     def scale_in(self, env: Env, gamma: float) -> Scale:
         return Scale.of_rewards(env, to_the_end=self.yardstick(env, gamma).gamma == 1)
 
     def take(self, cohort: Cohort, policies: ArrayLike | None = None) -> NDArray[np.float64]:
-        return self.yardstick(cohort.env, cohort.gamma).value(cohort.greedy_policy if policies is None else policies)
+        return self._yardstick_of(cohort).value(cohort.greedy_policy if policies is None else policies)
 
 
 @dataclass(frozen=True)
@@ -56,4 +60,4 @@ class Regret(Value):
         )
 
     def take(self, cohort: Cohort, policies: ArrayLike | None = None) -> NDArray[np.float64]:
-        return self.yardstick(cohort.env, cohort.gamma).regret(cohort.greedy_policy if policies is None else policies)
+        return self._yardstick_of(cohort).regret(cohort.greedy_policy if policies is None else policies)

@@ -31,7 +31,8 @@ class Measurement:
     @property
     def reads(self) -> tuple[str, ...]:
         """The settings that the measure may read from a cohort, and which its rows must then have in common."""
-        return () if self.measure.tallied or isinstance(self.measure, Score) else ("gamma",)
+        measure = self.measure
+        return () if measure.tallied or measure.gamma is not None or isinstance(measure, Score) else ("gamma",)
 
     def scale(self, env: Env) -> Scale:
         return self.measure.scale_in(env, 1.0 if self.measure.gamma is None else self.measure.gamma)

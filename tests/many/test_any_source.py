@@ -105,6 +105,16 @@ def test_an_object_that_cannot_be_identified_is_not_stored(folder):
     assert not list((folder / "store").iterdir())
 
 
+def test_an_environment_that_cannot_be_copied_is_scored_in_a_new_one(monkeypatch):
+    def locked():
+        env = Till(3)
+        env.lock = threading.Lock()
+        return env
+
+    monkeypatch.setitem(gym.registry, "Locked-v0", gym.envs.registration.EnvSpec("Locked-v0", locked))
+    assert [stored("Locked-v0"), stored(locked)] == [(3, 0), (3, 0)]
+
+
 def test_a_made_environment_gets_the_preset_of_its_id():
     by_id = from_preset(QLearning, "CartPole-v1")
     for env in (gym.make("CartPole-v1"), lambda: gym.make("CartPole-v1"), gym.spec("CartPole-v1"), by_id.env):

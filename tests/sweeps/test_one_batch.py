@@ -59,7 +59,7 @@ def test_results_and_stored_files_are_those_of_one_job_a_point(
 def test_each_gamma_gives_what_it_gives_alone(measure, job_counts):
     arguments = {"measure": measure, "settings": {"initial_q": 1}, "fresh_seeds": 0, "n_jobs": 1}
     result = sweep(QLearning, LAKE, {"gamma": [0.5, 0.99]}, 3, 20_000, **arguments)
-    assert len(job_counts) == 1
+    assert job_counts == [1]
     alone = sweep(QLearning, LAKE, {"gamma": [0.99]}, 3, 20_000, **arguments).values
     np.testing.assert_array_equal(result.values[:, 1:], alone)
     assert (result.values[:, 0] != result.values[:, 1]).any()
