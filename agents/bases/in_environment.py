@@ -16,7 +16,6 @@ from gym_tdmc.spaces import Indexer
 from tdmc_agents.core.settings import option
 from tdmc_agents.core.with_settings import WithSettings
 from tdmc_agents.drivers.position import TRAINING, Position, child_seed
-from tdmc_agents.drivers.position import indexers as indexers
 
 
 def checked_env(env: EnvSource, env_args: Mapping[str, Any] | None = None) -> Any:
@@ -78,9 +77,6 @@ class InEnvironment(WithSettings):
     @property
     def n_envs(self) -> int:
         return self.env.num_envs if is_vector(self.env) else 1
-
-    def _check_spaces(self, env: Any) -> None:
-        self._position.checked_numbering(env)
 
     def set_env(self, env: EnvSource, force_reset: bool = True, *, env_args: Mapping[str, Any] | None = None) -> None:
         """Learn in another environment with the same spaces. A new episode starts, unless `force_reset` is False."""

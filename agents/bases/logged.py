@@ -80,10 +80,6 @@ class Logged(InEnvironment):
         episodes = zip(self.episodes.returns[recent].tolist(), self.episodes.lengths[recent].tolist(), strict=True)
         return [{"r": total, "l": length, "t": now} for total, length in episodes]
 
-    @property
-    def total_error(self) -> float:
-        return self._clock.total_error
-
     # What SB3's callbacks read from a model
 
     @property

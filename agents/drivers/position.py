@@ -74,7 +74,10 @@ class StoredWorld(NamedTuple):
             world = World(env)
         except NotCompilableError:
             return None
-        restore(world, state_of(world) | self.state)
+        own = state_of(world)
+        if self.state.keys() - own.keys():  # it was saved under a wrapper that this one lacks
+            return None
+        restore(world, own | self.state)
         return world
 
 

@@ -30,8 +30,7 @@ from tdmc_agents.drivers.policy_reader import PolicyQuery
 from tdmc_agents.drivers.position import TRAINING, StoredWorld
 from tdmc_agents.drivers.training import check_finite
 from tdmc_agents.many.row_settings import set_rows
-from tdmc_agents.many.row_settings import varies_by_row as varies_by_row
-from tdmc_agents.measures.cohort import Cohort, Measure, stacked
+from tdmc_agents.measures.cohort import Cohort, CohortFunction, stacked
 from tdmc_agents.measures.evaluation import Evaluation, follow
 from tdmc_agents.measures.tally import EpisodeTally
 from tdmc_agents.run import Run
@@ -137,7 +136,11 @@ class BatchedCohort(Cohort):
         return Batch(struct, len(self.seeds), agent=self.agents)
 
     def learn(
-        self, budget: Budget, points: NDArray[np.int64], track: Mapping[str, Measure], keep_episodes: bool = False
+        self,
+        budget: Budget,
+        points: NDArray[np.int64],
+        track: Mapping[str, CohortFunction],
+        keep_episodes: bool = False,
     ) -> dict[str, NDArray[Any]]:
         agents, n, by_steps = self.agents, len(self.seeds), budget.episodes is None
         for name in self.template._study(self.env):

@@ -19,7 +19,7 @@ from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.callback import Callback
 from tdmc_agents.core.episodes import COLUMNS, Episodes
 from tdmc_agents.core.rule import NEVER
-from tdmc_agents.measures.cohort import Cohort, Measure, stacked
+from tdmc_agents.measures.cohort import Cohort, CohortFunction, stacked
 from tdmc_agents.measures.evaluation import Evaluation, evaluate
 from tdmc_agents.measures.tally import EpisodeTally
 from tdmc_agents.run import Run
@@ -40,7 +40,7 @@ class _Sampler(Callback):
         cohort: SingleCohort,
         points: NDArray[np.int64],
         by_steps: bool,
-        track: Mapping[str, Measure],
+        track: Mapping[str, CohortFunction],
         keep_episodes: bool,
     ) -> None:
         self.cohort, self.points, self.by_steps, self.track = cohort, points, by_steps, track
@@ -114,7 +114,11 @@ class SingleCohort(Cohort):
         return np.array([getattr(self.model, name)])
 
     def learn(
-        self, budget: Budget, points: NDArray[np.int64], track: Mapping[str, Measure], keep_episodes: bool = False
+        self,
+        budget: Budget,
+        points: NDArray[np.int64],
+        track: Mapping[str, CohortFunction],
+        keep_episodes: bool = False,
     ) -> dict[str, NDArray[Any]]:
         model, by_steps, self.seconds = self.model, budget.episodes is None, 0.0
         self.tally = EpisodeTally(1, points, by_steps, keep_episodes)

@@ -16,7 +16,7 @@ from tdmc_agents.measures.evaluation import Evaluation
 from tdmc_agents.measures.tally import EpisodeTally
 from tdmc_agents.run import Run
 
-Measure = Callable[["Cohort"], Any]
+CohortFunction = Callable[["Cohort"], Any]
 """Gives an array with one row for each seed of a cohort."""
 
 
@@ -40,14 +40,6 @@ class Cohort:
     seconds = 0.0
     """The time that the last `learn` took for each seed, without compiling and measuring."""
     make_learner: Callable[[Any, int], Learner] = Learner
-
-    @property
-    def design(self) -> Run:
-        return self.run
-
-    @property
-    def ledger(self) -> EpisodeTally:
-        return self.tally
 
     def episodes(self, env: Env, n_episodes: int, seeds: Sequence[int]) -> Iterable[Evaluation]:
         """Each row's greedy episodes in `env`, which is left as it is, from that row's entry of `seeds`."""
@@ -75,7 +67,11 @@ class Cohort:
         return np.array([agent.action_probabilities(agent._observations.element(state)) for agent in agents])
 
     def learn(
-        self, budget: Budget, points: NDArray[np.int64], track: Mapping[str, Measure], keep_episodes: bool = False
+        self,
+        budget: Budget,
+        points: NDArray[np.int64],
+        track: Mapping[str, CohortFunction],
+        keep_episodes: bool = False,
     ) -> dict[str, NDArray[Any]]:
         """Learn from a new episode, with the counts at 0. Returns each measure, at the start and at each point."""
         raise NotImplementedError

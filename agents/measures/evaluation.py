@@ -25,6 +25,7 @@ from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.dynamics.base import NotCompilableError
 from gym_tdmc.dynamics.world import World
 from gym_tdmc.making import EnvSource
+from gym_tdmc.spaces import Indexer
 from tdmc_agents.bases.agent import Agent
 from tdmc_agents.bases.in_environment import checked_env
 from tdmc_agents.core.budget import StepCapWarning
@@ -115,7 +116,7 @@ def follow(
     world, pace = World(env), Pace(20_000)
     limit, cap = _limits(env, cap)
     world.time_limit = min(world.time_limit, cap)
-    follower = Follower(policies[0], int(env.action_space.n))  # type: ignore[attr-defined]
+    follower = Follower(policies[0], Indexer(env.action_space).size)
     learner = Learner(follower, min(n_episodes, 2**15))
     kernel = Native(Loop(learner, world), "run", specialize=False)
     for policy, seed in zip(policies, seeds, strict=True):

@@ -14,8 +14,8 @@ from gym_tdmc.any_env.copying import single_env
 from gym_tdmc.any_env.layers import Env, time_limit
 from gym_tdmc.mdp.model import TabularMDP
 from tdmc_agents.planning import solve, start_values
-from tdmc_agents.planning.choices import Choices
 from tdmc_agents.planning.graphs import end_components
+from tdmc_agents.planning.pair_matrix import PairMatrix
 
 TOL = 1e-8
 """How well the optimum is known. A smaller regret is 0, so that optimal policies tie."""
@@ -120,4 +120,4 @@ def may_never_end(env: Env) -> bool:
     """Whether the environment has no time limit, and a model in which some policy goes on for ever."""
     if time_limit(env) < math.inf or (mdp := model_if_any(env)) is None:
         return False
-    return bool(end_components(Choices.of(mdp, 1.0), mdp.available.ravel())[1].any())
+    return bool(end_components(PairMatrix.of(mdp, 1.0), mdp.available.ravel())[1].any())

@@ -20,8 +20,8 @@ from gym_tdmc.spaces import Indexer
 from gym_tdmc.text import known_decimals, plot_text
 from tdmc_agents.bases.agent import Agent
 from tdmc_agents.bases.control import ControlAgent
-from tdmc_agents.bases.in_environment import indexers
 from tdmc_agents.bases.prediction import PredictionAgent, greedy_policy_of
+from tdmc_agents.drivers.position import indexers
 from tdmc_agents.measures.evaluation import env_of
 from tdmc_agents.planning import Solution
 from tdmc_agents.plots.shading import best_actions, ends_of, shading, undecided

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 
 from gym_tdmc.any_env.layers import Env
 from gym_tdmc.compiler.identity import identify
-from tdmc_agents.many.batched import can_batch, varies_by_row
+from tdmc_agents.many.batched import can_batch
 from tdmc_agents.many.jobs import Code, Failure, Job, blocks_of, n_workers, progress_over, run_jobs
+from tdmc_agents.many.row_settings import varies_by_row
 from tdmc_agents.many.seeds import OnCohorts, seeds_a_job
 from tdmc_agents.many.store import Store, StoreWarning, describe, facts_of, identify_env, identify_settings
 from tdmc_agents.measures import Scale

@@ -70,8 +70,8 @@ def _kernel(layout: Layout, method: str) -> Callable[..., Any]:
         return compile_function(entry, signature, _key(layout, method))
     except (numba.core.errors.NumbaError, numba.core.errors.UnsupportedBytecodeError) as error:
         raise CompileError(
-            f"The rule cannot be compiled: {_readable([*failures, error][0])}\n\n"
-            "A rule may use numbers, its own tables, loops, math, "
+            f"A rule or a twin cannot be compiled: {_readable([*failures, error][0])}\n\n"
+            "It may use numbers, its own tables, loops, math, "
             'most of NumPy and plain functions of these. With backend="python" it runs uncompiled, in a debugger too.'
         ) from None
 

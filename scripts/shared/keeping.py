@@ -77,7 +77,7 @@ def _signals_exit() -> Iterator[None]:
 def _has_diverged(agent: Any) -> bool:
     if not agent.tabular:
         return not np.isfinite(agent.policy.parameters_to_vector()).all()
-    return not math.isfinite(agent.total_error)
+    return not math.isfinite(agent._clock.total_error)
 
 
 class Keeper(Callback):

@@ -466,7 +466,7 @@ def test_an_agent_shows_its_user_only_what_is_for_them():
     nouns += " env env_recipe n_states n_actions num_episodes name tabular"
     sb3 = "set_env get_env get_vec_normalize_env n_envs observation_space action_space set_random_seed num_timesteps"
     sb3 += " logger set_logger dump_logs ep_info_buffer exploration_rate"
-    assert shown - {"total_error"} == {*f"{verbs} {nouns} {sb3}".split(), *default_settings(QLearning)}
+    assert shown == {*f"{verbs} {nouns} {sb3}".split(), *default_settings(QLearning)}
 
 
 def test_an_environments_arguments_have_one_keyword(folder):
