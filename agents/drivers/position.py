@@ -26,7 +26,7 @@ from gym_tdmc.recipes import recipe_of
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.core.rule import Rule
 
-TRAINING, PREDICTION, LATER_ENVIRONMENT, GLOBAL_STREAMS = range(4)
+TRAINING, PREDICTION, LATER_ENVIRONMENT, GLOBAL_STREAMS, OWN_GENERATORS = range(5)
 
 
 def child_seed(seed: int | None, *purpose: int) -> np.random.SeedSequence:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gym_tdmc.any_env import interface
 from gym_tdmc.any_env.copying import NotCopyableError, copy_env, single_env
 from gym_tdmc.any_env.layers import Env, mask_method, time_limit
-from gym_tdmc.any_env.randomness import GlobalStreams, may_draw_globally
+from gym_tdmc.any_env.randomness import GlobalStreams, may_draw_globally, seed_own_generators
 from gym_tdmc.any_env.vectors import Arrival, Copies, is_vector, local_copies, normalizers
 from gym_tdmc.checks import check_size, checked_number
 from gym_tdmc.compiler.fields import Size, Table
@@ -34,7 +34,7 @@ from tdmc_agents.core.learner import Learner
 from tdmc_agents.core.rule import Clock, Episode, Rule
 from tdmc_agents.core.schedules import Rate
 from tdmc_agents.drivers.compiled import Loop, Pace
-from tdmc_agents.drivers.position import GLOBAL_STREAMS, PREDICTION, child_seed
+from tdmc_agents.drivers.position import GLOBAL_STREAMS, OWN_GENERATORS, PREDICTION, child_seed
 
 STEP_CAP = 10_000
 BYTES_AN_EPISODE = 32
@@ -263,8 +263,10 @@ def evaluate(
     if result is None:
         seed = int(np.random.SeedSequence().generate_state(1)[0]) if seed is None else seed
         is_new = not (env is None or isinstance(env, gym.Env) or is_vector(env) or callable(env))
-        played = copy_to_evaluate(given) if copy_env and not is_new else given
-        result = play(played, Actor(model, deterministic, seed), n_episodes, seed, cap)
+        if copy_env and not is_new:
+            given = copy_to_evaluate(given)
+            seed_own_generators(given, child_seed(seed, OWN_GENERATORS))
+        result = play(given, Actor(model, deterministic, seed), n_episodes, seed, cap)
     if warn and result.cut_off.any():
         message = (
             f"{result.cut_off.sum()} of {n_episodes} episodes were cut off at {cap:,} steps: the policy may be looping."

@@ -4,37 +4,58 @@ import dis
 import functools
 import inspect
 import pickle
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gym_tdmc.any_env.contents import NOT_ENTERED
 from gym_tdmc.any_env.layers import Env, layers
-from gym_tdmc.any_env.registry import known_env, known_wrapper, nearest_declared
+from gym_tdmc.any_env.registry import in_library, known_env, known_wrapper, nearest_declared
 from gym_tdmc.mdp.model import TabularMDP
 
 MODEL_FIELDS = ("n_states", "n_actions", "offsets", "next_states", "probabilities", "rewards", "terminated", "start")
 BOOKKEEPING = {"spec", "_cached_spec", "_saved_kwargs", "render_mode", "_np_random", "_np_random_seed"}
+ALTERING = {"clear", "fill", "append", "extend", "add", "update"}
 MOST_ITEMS = 256
 """How much of a container `summary` reads. An environment's history of its steps has no bound."""
 
 
+class Uses(NamedTuple):
+    """What some methods of a class do with attributes, themselves or through its other methods."""
+
+    assigned: frozenset[str]
+    altered: frozenset[str]
+    """Changed in place, as by `self.board[:] = 0` or `self.queue.clear()`."""
+    read: frozenset[str]
+
+
 @functools.lru_cache(maxsize=256)
-def assigned_by(cls: type, methods: tuple[str, ...]) -> frozenset[str]:
-    """The attributes that these methods of a class assign, themselves or through its other methods."""
-    assigned, waiting, seen = set(), list(methods), set(methods)
+def _uses(cls: type, methods: tuple[str, ...] | frozenset[str]) -> Uses:
+    assigned, altered, waiting, read = set(), set(), list(methods), set(methods)
     while waiting:
         name = waiting.pop()
-        for function in (vars(base).get(name) for base in cls.__mro__):
-            for step in dis.get_instructions(inspect.unwrap(function)) if inspect.isfunction(function) else ():
+        for function in filter(inspect.isfunction, (vars(base).get(name) for base in cls.__mro__)):
+            # The instructions for `self.board`, and for what is then done to it, start at one place in the source.
+            loaded_at: dict[Any, list[str]] = defaultdict(list)
+            for step in dis.get_instructions(inspect.unwrap(function)):
+                loaded = loaded_at[step.positions and (step.positions.lineno, step.positions.col_offset)]
+                is_load = step.opname in ("LOAD_ATTR", "LOAD_METHOD")
+                if step.opname in ("STORE_SUBSCR", "STORE_SLICE") or (is_load and step.argval in ALTERING):
+                    altered.update(loaded[-1:])
                 if step.opname == "STORE_ATTR":
                     assigned.add(step.argval)
-                elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval not in seen:
-                    seen.add(step.argval)
-                    waiting.append(step.argval)
-    return frozenset(assigned)
+                elif is_load:
+                    loaded.append(step.argval)
+                    waiting += {step.argval} - read
+                    read.add(step.argval)
+    return Uses(frozenset(assigned), frozenset(altered), frozenset(read))
+
+
+def assigned_by(cls: type, methods: tuple[str, ...]) -> frozenset[str]:
+    return _uses(cls, methods).assigned
 
 
 def summary(value: Any, depth: int = 3) -> Any:
@@ -51,10 +72,28 @@ def summary(value: Any, depth: int = 3) -> Any:
     return summary(getattr(value, "__dict__", None), depth)
 
 
+def _changed_by(
+    value: Any, methods: tuple[str, ...] | frozenset[str], by_owner: frozenset[str], depth: int
+) -> dict[str, Any]:
+    """A summary of what these methods change in an object, and in the objects that it leaves its work to."""
+    uses, found = _uses(value.__class__, methods), {}
+    changed = by_owner | uses.assigned | uses.altered
+    parts = {name: inspect.getattr_static(value, name, None) for name in uses.altered} | vars(value)
+    for name in parts.keys() - BOOKKEEPING:
+        if name in changed:
+            found[name] = summary(parts[name])
+        elif depth and name in uses.read and hasattr(part := parts[name], "__dict__"):
+            found[name] = isinstance(part, NOT_ENTERED) or _changed_by(part, uses.read, changed, depth - 1)
+    return found
+
+
 def episode_state(layer: Any) -> dict[str, Any]:
-    """A summary of the attributes that resetting or stepping a layer assigns."""
+    """A summary of the attributes that resetting or stepping a layer assigns, and of all else that a reset changes."""
     names = assigned_by(layer.__class__, ("reset", "step")) - assigned_by(layer.__class__, ("render",)) - BOOKKEEPING
-    return {name: summary(value) for name, value in vars(layer).items() if name in names}
+    deeper = {} if in_library(layer.__class__) else _changed_by(layer, ("reset",), frozenset(), depth=6)
+    shown = assigned_by(layer.__class__, ("render",))
+    found = {name: value for name, value in deeper.items() if name not in shown}
+    return found | {name: summary(value) for name, value in vars(layer).items() if name in names}
 
 
 def settings_of(layer: Any) -> dict[str, Any]:

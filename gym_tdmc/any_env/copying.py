@@ -1,23 +1,31 @@
 """Copies of an environment that behave as it does, with every edit, and share nothing with it.
 
 `copy.deepcopy` and `pickle` fall short of that. They rebuild an `EzPickle` environment from its constructor's
-arguments, leave out what a `__getstate__` drops, and share a wrapper's function that reads the original.
+arguments, leave out what a `__getstate__` drops, share a function that reads the original, and part an array from its
+views.
 """
 
+import contextlib
 import copy
 import inspect
 import types
-from typing import Any
+from collections import Counter, deque
+from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 
 from gym_tdmc.any_env.attributes import acting_layers, alike
+from gym_tdmc.any_env.contents import Held, belongs_to_module, contents
 from gym_tdmc.any_env.layers import Env, class_name, layers
-from gym_tdmc.any_env.registry import known_wrapper
+from gym_tdmc.any_env.randomness import GENERATORS, GLOBAL_GENERATORS
+from gym_tdmc.any_env.registry import in_library, known_wrapper
 from gym_tdmc.any_env.vectors import is_vector, local_copies, vector_layers, why_not_plain
 from gym_tdmc.compiler.identity import names_in
 
 Memo = dict[int, Any]
+MUTABLE = (list, dict, set, deque, np.ndarray, *GENERATORS)
+LANDER = "gymnasium.envs.box2d.lunar_lander."
 
 
 class NotCopyableError(TypeError):
@@ -42,12 +50,17 @@ def _can_copy(value: Any, every: list[Any]) -> bool:
     return True
 
 
+def _own(value: Any, every: list[Any], memo: Memo) -> Any:
+    """The copy's own version of a value or, if there can be none, the value itself."""
+    return copy.deepcopy(value, memo) if id(value) in memo or _can_copy(value, every) else value
+
+
 def _attributes(layer: Any, every: list[Any]) -> tuple[dict[str, Any], list[str]]:
     """A layer's attributes that can be copied, and the names of the rest, which its own pickling must make anew."""
     plain = {name: value for name, value in vars(layer).items() if _can_copy(value, every)}
     rest = [name for name in vars(layer) if name not in plain]
-    # Gymnasium's Box2D tasks make their bodies again at each reset, so no edit to those is lost.
-    if rest and isinstance(layer, gym.utils.EzPickle) and not class_name(layer).startswith("gymnasium.envs.box2d."):
+    # LunarLander makes its world again at each reset, so no edit to that is lost.
+    if rest and isinstance(layer, gym.utils.EzPickle) and not class_name(layer).startswith(LANDER):
         raise NotCopyableError(f"its attribute {rest[0]!r} cannot be copied, and a new one would lack any edits")
     return plain, rest
 
@@ -69,21 +82,60 @@ def _copy_attributes(layer: Any, every: list[Any], memo: Memo) -> dict[str, Any]
 def _detached(function: types.FunctionType, every: list[Any]) -> types.FunctionType | None:
     """A function with cells and globals of its own, if the original could reach the environment or keep state."""
     named = [function.__globals__.get(name) for name in names_in(function.__code__)]
-    if not function.__closure__ and not any(value is layer for value in named for layer in every):
+    keeps_state = (function.__closure__ or function.__defaults__) and not belongs_to_module(function)
+    if not keeps_state and not any(value is layer for value in named for layer in every):
         return None
     cells = tuple(types.CellType() for _ in function.__closure__ or ())
     copied = types.FunctionType(function.__code__, dict(function.__globals__), None, function.__defaults__, cells)
-    copied.__kwdefaults__ = function.__kwdefaults__
+    copied.__kwdefaults__, copied.__dict__ = function.__kwdefaults__, dict(vars(function))
     return copied
 
 
 def _fill(copied: types.FunctionType, function: types.FunctionType, every: list[Any], memo: Memo) -> None:
     copies = {id(layer): memo[id(layer)] for layer in every if id(layer) in memo}
     copied.__globals__.update({name: copies[id(v)] for name, v in function.__globals__.items() if id(v) in copies})
-    copied.__defaults__ = function.__defaults__ and tuple(copies.get(id(v), v) for v in function.__defaults__)
+    copied.__defaults__ = function.__defaults__ and tuple(_own(v, every, memo) for v in function.__defaults__)
     for cell, original in zip(copied.__closure__ or (), function.__closure__ or (), strict=True):
-        value = original.cell_contents
-        cell.cell_contents = copy.deepcopy(value, memo) if _can_copy(value, every) else value
+        with contextlib.suppress(ValueError):  # the variable has not been assigned yet
+            cell.cell_contents = _own(original.cell_contents, every, memo)
+
+
+class View(NamedTuple):
+    """Where an array is kept that shares its memory with another, and which part of that memory it shows."""
+
+    owner: Any
+    key: Any
+    base: Any
+    layout: dict[str, Any]
+
+    def rejoin(self) -> None:
+        place = self.owner if isinstance(self.owner, list | dict | deque) else vars(self.owner)
+        place[self.key] = np.ndarray(buffer=self.base.ravel("K"), **self.layout)
+
+
+def _views(held: list[Held]) -> list[View]:
+    arrays = [each for each in held if type(each.value) is np.ndarray and not each.value.dtype.hasobject]
+    distinct = {id(each.value): each.value for each in arrays}.values()
+    users = Counter(id(array if array.base is None else array.base) for array in distinct)
+    views = []
+    for owner, key, array in arrays:
+        base, assignable = array.base, key is not None and not isinstance(owner, tuple)
+        if assignable and isinstance(base, np.ndarray) and base.flags.forc and users[id(base)] > 1:
+            layout = {"shape": array.shape, "dtype": array.dtype, "strides": array.strides}
+            views.append(View(owner, key, base, layout | {"offset": array.ctypes.data - base.ctypes.data}))
+    return views
+
+
+def _class_state(layer: Any) -> dict[str, Any]:
+    """The containers in a user's class that its methods reach only through `self`, as if they were the instance's."""
+    classes = [cls for cls in type(layer).__mro__[::-1] if not in_library(cls)]
+    members = {name: value for cls in classes for name, value in vars(cls).items() if not name.startswith("__")}
+    ways_to_the_class, shared = {"type", "__class__", *(cls.__name__ for cls in classes)}, {"metadata", *vars(layer)}
+    for member in (member for cls in classes for member in vars(cls).values()):
+        if inspect.isfunction(function := getattr(member, "__func__", getattr(member, "fget", member))):
+            names = {*names_in(function.__code__), *set(function.__code__.co_freevars) - {"__class__"}}  # of super()
+            shared |= names if names & ways_to_the_class or isinstance(member, classmethod) else set()
+    return {name: value for name, value in members.items() if isinstance(value, MUTABLE) and name not in shared}
 
 
 def _copy(env: Any, memo: Memo) -> Any:
@@ -95,7 +147,10 @@ def _copy(env: Any, memo: Memo) -> Any:
     # A window is opened again when it is needed, and an SB3 wrapper's list of its class's members never changes.
     memo |= {id(value): None for _, value in attributes if type(value).__module__.startswith("pygame")}
     memo |= {id(value): value for name, value in attributes if name == "class_attributes"}
-    functions = {id(value): value for _, value in attributes if inspect.isfunction(value)}
+    held = list(contents(fresh, every))
+    values = [each.value for each in held]
+    memo |= {id(value): value for value in (*GLOBAL_GENERATORS, *filter(inspect.ismodule, values))}
+    functions = {id(value): value for value in filter(inspect.isfunction, values)}
     detached = {key: copied for key, function in functions.items() if (copied := _detached(function, every))}
     by_hand = [
         layer
@@ -104,11 +159,20 @@ def _copy(env: Any, memo: Memo) -> Any:
         and not hasattr(type(layer), "__deepcopy__")
     ]
     memo |= detached | {id(layer): object.__new__(type(layer)) for layer in by_hand}
+    for method in filter(inspect.isbuiltin, values):  # such as a list's `append`, which `deepcopy` leaves as it is
+        if isinstance(method.__self__, MUTABLE):
+            memo[id(method)] = getattr(_own(method.__self__, every, memo), method.__name__)
     for layer in by_hand:
         memo[id(layer)].__dict__.update(_copy_attributes(layer, every, memo))
     result = copy.deepcopy(env, memo)
     for key, copied in detached.items():
         _fill(copied, functions[key], every, memo)
+    for layer in fresh:
+        if id(layer) in memo:
+            memo[id(layer)].__dict__.update({name: _own(v, every, memo) for name, v in _class_state(layer).items()})
+    for view in _views(held):
+        if id(view.owner) in memo:
+            view._replace(owner=memo[id(view.owner)], base=copy.deepcopy(view.base, memo)).rejoin()
     return result
 
 
@@ -123,9 +187,11 @@ def copy_env(env: Any, memo: Memo | None = None, way_out: str = "Give a function
         raise NotCopyableError(f"{type(env.unwrapped).__name__} cannot be copied: {error}. {way_out}") from error
 
 
-def _with_attributes(env: Any, edits: list[tuple[Any, dict[str, Any]]]) -> Any:
+def _with_attributes(env: Any, edits: list[tuple[Any, dict[str, Any]]], views: list[View]) -> Any:
     for layer, attributes in edits:
         vars(layer).update(attributes)
+    for view in views:
+        view.rejoin()
     return env
 
 
@@ -141,7 +207,7 @@ class Faithful:
     def __reduce__(self) -> tuple[Any, ...]:
         every = [layer for layer in _all_layers(self.env) if isinstance(layer, gym.Env)]
         edits = [(layer, _attributes(layer, every)[0]) for layer in every if _has_own_pickling(layer)]
-        return _with_attributes, (self.env, edits)
+        return _with_attributes, (self.env, edits, _views(list(contents(every))))
 
 
 def faithful(source: Any) -> Any:

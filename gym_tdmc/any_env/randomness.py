@@ -1,4 +1,4 @@
-"""Giving a run the process's global random streams to itself, since many environments draw from those."""
+"""Giving a run random streams to itself, since many environments draw from others than their `np_random`."""
 
 import contextlib
 import random
@@ -9,9 +9,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from gym_tdmc.any_env.contents import contents
 from gym_tdmc.any_env.layers import layers, replaced_method
 from gym_tdmc.any_env.registry import in_library, known_wrapper
 from gym_tdmc.any_env.vectors import is_vector, local_copies
+
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+GLOBAL_GENERATORS = (np.random.mtrand._rand, random._inst)
+"""What the functions of `np.random` and `random` draw from. SciPy's distributions keep a reference to the first."""
 
 _turn = threading.RLock()
 _in_use: list["GlobalStreams"] = []
@@ -25,6 +30,23 @@ def may_draw_globally(env: Any) -> bool:
     if not in_library(type(base)):  # Gymnasium's tasks and ours draw only from `np_random`
         return True
     return any(known_wrapper(type(wrapper)).draws_globally for wrapper in wrappers) or any(map(replaced_method, every))
+
+
+def own_generators(env: Any) -> list[Any]:
+    """The generators that an environment has made for itself, beside its `np_random`."""
+    values = (held.value for each in local_copies(env) for held in contents(layers(each)))
+    found = {id(value): value for value in values if isinstance(value, GENERATORS)}
+    return [each for each in found.values() if each not in GLOBAL_GENERATORS and type(each) is not random.SystemRandom]
+
+
+def seed_own_generators(env: Any, seed: np.random.SeedSequence) -> None:
+    """For a copy, which would otherwise draw the same numbers as every other copy."""
+    generators = own_generators(env)
+    for generator, child in zip(generators, seed.spawn(len(generators)), strict=True):
+        if isinstance(generator, np.random.Generator):
+            generator.bit_generator.state = type(generator.bit_generator)(child).state
+        else:
+            generator.seed(int(child.generate_state(1)[0]))
 
 
 def _with_parts(space: Any) -> list[gym.Space[Any]]:

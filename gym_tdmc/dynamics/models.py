@@ -73,7 +73,8 @@ def read_model(env: Any) -> tuple[TabularMDP, bool]:
             "Use an agent that learns from experience, such as QLearning."
         )
     for layer in every:
-        if reason := _foreign(layer):
+        unread = callable(getattr(layer, "action_masks", None)) and (declared or layer is not base)
+        if reason := _foreign(layer) or (unread and f"{type(layer).__name__}.action_masks() may forbid some actions"):
             plain = "TabularMDP.from_P(env.unwrapped.P, env.unwrapped.initial_state_distrib)"
             advice = f"plan on {plain}" if layer is base else "plan on the environment inside it, such as env.unwrapped"
             raise NoModelError(f"The model of {env} is unknown: {reason}. To leave that out, {advice}.")

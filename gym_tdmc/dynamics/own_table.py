@@ -6,7 +6,6 @@ run for a moment, to find the start and to look for steps that the table rules o
 
 import dataclasses
 import pickle
-import random
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +18,7 @@ from numpy.typing import NDArray
 from gym_tdmc.any_env.copying import copy_env
 from gym_tdmc.any_env.interface import explaining_old_steps, reset
 from gym_tdmc.any_env.layers import mask_method
-from gym_tdmc.any_env.randomness import GlobalStreams
+from gym_tdmc.any_env.randomness import GLOBAL_GENERATORS, GlobalStreams, own_generators
 from gym_tdmc.mdp.columns import start_distribution
 from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.mdp.toy_text import read_P
@@ -83,10 +82,8 @@ def _trial_copy(env: Any) -> Iterator[Any]:
 
 
 def _generator_states(env: Any) -> bytes:
-    kinds = np.random.Generator | np.random.RandomState | random.Random
-    own = [value for value in vars(env).values() if isinstance(value, kinds)]
-    own += [space._np_random for space in (env.observation_space, env.action_space)]
-    return pickle.dumps([random.getstate(), np.random.get_state(), own])  # noqa: NPY002
+    usual = [each._np_random for each in (env, env.observation_space, env.action_space)]
+    return pickle.dumps([*GLOBAL_GENERATORS, *usual, *own_generators(env)])
 
 
 def _starts(env: Any) -> tuple[NDArray[np.float64], bool]:
@@ -113,6 +110,11 @@ def _check_steps(env: Any, mdp: TabularMDP) -> None:
         state = states.index(observation)
         legal = np.ravel(masks() if masks else info.get("action_mask", True)).astype(bool)
         offered = np.flatnonzero(mdp.available[state] & legal)
+        if len(offered) and not idle[state] and len(forbidden := np.flatnonzero(mdp.available[state] & ~legal)):
+            raise ValueError(
+                f"in state {state}, the action mask forbids action {forbidden[0]}, which a planner would take from P. "
+                "Give a forbidden action no outcomes"
+            )
         if over := len(offered) == 0:
             continue
         action = int(rng.choice(offered))
