@@ -3,7 +3,6 @@
 from gymnasium.wrappers import TimeLimit
 
 from gym_tdmc.any_env.registry import declare_env, declare_wrapper
-from gym_tdmc.dynamics.table import TableDynamics
 from gym_tdmc.dynamics.twins import recorders, toy_text
 from gym_tdmc.dynamics.twins.acrobot import AcrobotDynamics
 from gym_tdmc.dynamics.twins.blackjack import BlackjackDynamics
@@ -11,6 +10,7 @@ from gym_tdmc.dynamics.twins.cartpole import CartPoleDynamics
 from gym_tdmc.dynamics.twins.cells import Cells
 from gym_tdmc.dynamics.twins.devaluation import Devaluation
 from gym_tdmc.dynamics.twins.mountain_car import MountainCarDynamics
+from gym_tdmc.dynamics.twins.table import TableDynamics
 from gym_tdmc.dynamics.twins.two_step import TwoStepDynamics
 from gym_tdmc.envs import tabular, two_step
 from gym_tdmc.wrappers import Discretize, RewardDevaluation, StartIn, devaluation, start

@@ -29,7 +29,7 @@ from tdmc_agents.core.rule import Clock, Episode, Rule
 from tdmc_agents.core.schedules import Rate, VisitCount
 from tdmc_agents.core.settings import option
 from tdmc_agents.drivers.observed import ObservedDriver
-from tdmc_agents.drivers.offline import Rest, Revaluation, shares
+from tdmc_agents.drivers.off_task import Rest, Revaluation, shares
 from tdmc_agents.drivers.policy_reader import PolicyReader
 from tdmc_agents.drivers.position import PREDICTION, Position, child_seed, indexers
 from tdmc_agents.drivers.stepped import caller

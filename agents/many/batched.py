@@ -17,7 +17,7 @@ from gym_tdmc.compiler.identity import is_ours
 from gym_tdmc.compiler.native import Native
 from gym_tdmc.compiler.struct import state_of
 from gym_tdmc.dynamics.base import NotCompilableError
-from gym_tdmc.dynamics.table import TableDynamics
+from gym_tdmc.dynamics.twins.table import TableDynamics
 from gym_tdmc.dynamics.world import World
 from tdmc_agents.bases.agent import Agent
 from tdmc_agents.bases.control import EPSILON_KEYWORDS, ControlAgent
@@ -25,7 +25,7 @@ from tdmc_agents.core.algorithms import check_settings
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.settings import Setting
 from tdmc_agents.drivers.compiled import Loop, Pace, PairedLoops
-from tdmc_agents.drivers.offline import Rest, Revaluation, shares
+from tdmc_agents.drivers.off_task import Rest, Revaluation, shares
 from tdmc_agents.drivers.policy_reader import PolicyQuery
 from tdmc_agents.drivers.position import TRAINING, StoredWorld
 from tdmc_agents.drivers.training import check_finite
@@ -109,14 +109,14 @@ class BatchedCohort(Cohort):
 
     @property
     def greedy_policy(self) -> NDArray[np.int64]:
-        return self.template._greedy(self.table)
+        return self.template._greedy(self.tables.__getitem__)
 
     @property
     def values(self) -> NDArray[np.float64]:
-        return np.array(self.template._values(self.table))
+        return np.array(self.template._values(self.tables.__getitem__))
 
     def table(self, name: str) -> NDArray[Any]:
-        return self.tables[name]
+        return self.tables[name].copy()
 
     def action_probabilities(self, state: int) -> NDArray[np.float64]:
         if not hasattr(self, "agents"):

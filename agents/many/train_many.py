@@ -38,8 +38,8 @@ def _train(
     scales = {name: measure.scale_in(cohort.env, cohort.gamma) for name, measure in (track | final).items()}
     tracked = cohort.learn(budget, points, track, keep)
     finals = {
-        "timesteps": cohort.table("num_timesteps").copy(),
-        "episodes": cohort.table("num_episodes").copy(),
+        "timesteps": cohort.table("num_timesteps"),
+        "episodes": cohort.table("num_episodes"),
         **{name: measure(cohort) for name, measure in final.items()},
     }
     finals |= {name: values for name, values in cohort.tally.finals().items() if name not in finals | track}

@@ -39,6 +39,8 @@ def register_measure(
         raise TypeError(
             f"Give a name, a function of a cohort and, if any, a Scale, and not {name!r}, {measure!r} and {scale!r}"
         )
+    if isinstance(measure, type):
+        raise TypeError(f"Give an instance, as in {measure.__name__}(), and not the class")
     if name in _reserved:
         raise ValueError(f"{name!r} has a meaning in every result already. Give your measure another name.")
     if not isinstance(measure, Measure):

@@ -27,8 +27,10 @@ class Scale:
     """How far from the rest a rare seed is known to be able to lie."""
 
     def __post_init__(self) -> None:
-        if np.shape(self.bounds) != (2,) or not self.bounds[0] < self.bounds[1]:
-            raise ValueError(f"bounds must be a low and a higher number, such as (0, 1), not {self.bounds!r}")
+        if np.shape(self.bounds) != (2,) or None in self.bounds or not self.bounds[0] < self.bounds[1]:
+            raise ValueError(
+                f"bounds must be a low and a higher number, such as (0, 1) or (0, math.inf), not {self.bounds!r}"
+            )
         object.__setattr__(self, "bounds", tuple(self.bounds))  # a sweep groups its points by their scales
 
     @classmethod

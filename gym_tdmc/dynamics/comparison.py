@@ -1,6 +1,7 @@
 """A short run of a world beside the real environment. The twins run as Python, which compiled code repeats."""
 
 import contextlib
+import reprlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -24,12 +25,14 @@ MISSING = "missing"
 
 
 class DifferenceError(Exception):
-    """The message is what differed."""
+    def __init__(self, what: str, real: Any, twin: Any) -> None:
+        super().__init__(what)
+        self.values = f": {reprlib.repr(real)}, against the twin's {reprlib.repr(twin)}"
 
 
 def _expect(what: str, real: Any, twin: Any) -> None:
     if not np.array_equal(real, twin):
-        raise DifferenceError(what)
+        raise DifferenceError(what, real, twin)
 
 
 def _expect_observation(space: Any, real: Any, twin: Any, exactly: bool) -> None:
@@ -156,4 +159,4 @@ class OnCopies(_Comparison):
                 for name in sorted(names - BOOKKEEPING - {"env"}):
                     ours, theirs = vars(one).get(name), vars(other).get(name)
                     if not same(ours, theirs) and summary(ours) != summary(theirs):
-                        raise DifferenceError(name)
+                        raise DifferenceError(name, ours, theirs)

@@ -14,6 +14,7 @@ from gym_tdmc.dynamics.base import WrapperTwin
 from gym_tdmc.dynamics.own_table import read_own_table
 from gym_tdmc.making import make_env
 from gym_tdmc.mdp.model import EnvSource, TabularMDP
+from gym_tdmc.spaces import Indexer
 
 UNKNOWN_START = (
     "Only the environment's reset knows how likely each start is. "
@@ -23,6 +24,10 @@ UNKNOWN_START = (
 
 class NoModelError(ValueError):
     """An environment has no table of transitions, or may not follow the one that it has."""
+
+
+def _sizes(env: Any) -> tuple[int, int]:
+    return Indexer(env.observation_space).size, Indexer(env.action_space).size
 
 
 def _own_model(base: Any) -> tuple[TabularMDP, bool]:
@@ -79,6 +84,13 @@ def read_model(env: Any) -> tuple[TabularMDP, bool]:
             advice = f"plan on {plain}" if layer is base else "plan on the environment inside it, such as env.unwrapped"
             raise NoModelError(f"The model of {env} is unknown: {reason}. To leave that out, {advice}.")
     mdp, start_known = (declared(base), True) if declared else _own_model(base)
+    if declared and not in_library(type(base)):
+        sizes = _sizes(base)
+        if not isinstance(mdp, TabularMDP) or (mdp.n_states, mdp.n_actions) != sizes:
+            raise NoModelError(
+                f"The model declared for {base} must be a TabularMDP with {sizes[0]} states and {sizes[1]} actions, "
+                f"and it is {mdp!r}"
+            )
     for wrapper in wrappers:
         if change := known_wrapper(nearest_declared(type(wrapper))).model:
             mdp = change(wrapper, mdp)
@@ -94,4 +106,10 @@ def known_masks(env: Any) -> NDArray[np.bool_] | None:
     """The action mask of every state, where that is known without visiting it."""
     if not isinstance(env, gym.Env) or not (masks := known_env(type(env.unwrapped)).masks):
         return None
-    return np.asarray(masks(env.unwrapped), bool) if all(map(_keeps_masks, layers(env))) else None
+    if not all(map(_keeps_masks, layers(env))):
+        return None
+    found = np.asarray(masks(env.unwrapped), bool)
+    # One entry stands for all, so that a large task with no masks needs no table of them.
+    if found.shape != (1, 1) and found.shape != (sizes := _sizes(env.unwrapped)):
+        raise ValueError(f"The masks declared for {env.unwrapped} must have the shape {sizes}, and not {found.shape}")
+    return found

@@ -18,6 +18,7 @@ from gym_tdmc.compiler import cache
 from gym_tdmc.compiler.identity import digest, identify, identify_compiled
 from gym_tdmc.dynamics.base import NotCompilableError, Twin
 from gym_tdmc.dynamics.comparison import MISSING, SCALAR, DifferenceError, OnCopies, OnExamples
+from gym_tdmc.dynamics.truncation import may_truncate
 
 _verdicts: dict[str, Any] = {}
 """What each comparison returned or, as text, how it failed."""
@@ -29,7 +30,7 @@ def _once(key: str, comparison: Callable[[], Any], difference: str) -> Any:
             with GlobalStreams(np.random.SeedSequence(0)).entered():
                 _verdicts[key] = comparison()
         except DifferenceError as error:
-            _verdicts[key] = f"its {error} came out otherwise"
+            _verdicts[key] = f"its {error.args[0]} came out otherwise{error.values}"
         except Exception as error:  # a user's code, or another release of Gymnasium, can fail in any way
             _verdicts[key] = f"{type(error).__name__}: {error}"
     if isinstance(_verdicts[key], str):
@@ -76,6 +77,11 @@ def _verify_users(env: Env, world: Any) -> None:
     """A user's twins are tried again whenever their code, or a setting of their originals, changes."""
     *wrappers, base = every = layers(env)
     users = list(filter(_is_users, every))
+    for cls in filter(may_truncate, map(type, users)):
+        raise NotCompilableError(
+            f"{cls.__name__}.step may truncate an episode, which a twin cannot. Return False for truncated, and "
+            "wrap it in gymnasium.wrappers.TimeLimit"
+        )
     key = identify(*map(_code_and_settings, users)).digest
     if _is_users(base):
         difference = f"{type(base).__name__} differs from its compiled twin"

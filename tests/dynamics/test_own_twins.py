@@ -26,6 +26,7 @@ from gym_tdmc import (
     declare_wrapper,
 )
 from gym_tdmc.dynamics.models import NoModelError
+from gym_tdmc.dynamics.truncation import may_truncate
 from gym_tdmc.dynamics.world import World
 from gym_tdmc.recipes import from_recipe, recipe_of
 from tdmc_agents import QLearning, evaluate, train_many
@@ -366,3 +367,66 @@ def test_a_class_that_is_sent_by_value_takes_its_declaration_along(monkeypatch):
 def test_a_declaration_that_makes_no_sense_is_refused(declare, message):
     with pytest.raises((TypeError, ValueError), match=message):
         declare()
+
+
+class Ledge(gym.Env):
+    """Random play falls off long before the episode is truncated, and a good policy never does."""
+
+    observation_space = action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return 0, {}
+
+    def step(self, action):
+        self.t += 1
+        fell, truncated = bool(action), False
+        if self.t >= 50:
+            truncated = True
+        return 0, float(not fell), fell, truncated, {}
+
+
+class LedgeTwin(Dynamics):
+    t = Variable(0)
+
+    def reset(self, rng):
+        self.t = 0
+        return 0
+
+    def step(self, action, rng):
+        self.t += 1
+        return 0, float(action == 0), action == 1
+
+
+def test_an_environment_that_truncates_is_stepped():
+    declare_env(Ledge, twin=LedgeTwin)
+    agent = QLearning(Ledge(), seed=0).learn(5000)
+    assert (agent.last_backend, agent.episodes.lengths.max()) == ("stepped", 50)
+    with pytest.raises(NotCompilableError, match="TimeLimit"):
+        World(Ledge())
+
+
+def test_passing_truncation_on_is_not_truncating():
+    class Passing(gym.Wrapper):
+        def step(self, action):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            return observation, reward - 1, terminated, truncated, info
+
+    class Never(gym.Env):
+        def step(self, action):
+            terminated, truncated = action == 1, False
+            return 0, 0.0, terminated, truncated, {}
+
+    assert [may_truncate(cls) for cls in (Passing, Never, Ledge)] == [False, False, True]
+
+
+def test_a_model_or_masks_of_the_wrong_size_are_refused():
+    class Small(Ledge):
+        pass
+
+    declare_env(Small, model=lambda env: TabularMDP.from_env("FrozenLake-v1"), masks=lambda env: np.ones((2, 3)))
+    with pytest.raises(NoModelError, match="2 states and 2 actions"):
+        TabularMDP.from_env(Small())
+    with pytest.raises(ValueError, match=r"masks .* shape \(2, 2\)"):
+        QLearning(Small()).learn(1)

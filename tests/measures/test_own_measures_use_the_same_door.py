@@ -117,6 +117,8 @@ def _named(name):
         (lambda: register_measure(in_a_hole, "hole"), "Give a name"),
         (lambda: register_measure("hole", in_a_hole, scale=(0, 1)), "a Scale"),
         (lambda: register_measure("quick", Score(1), lower_is_better=True), "Leave those out"),
+        (lambda: register_measure("quick", Score), "an instance"),
+        (lambda: Scale((0, None)), "math.inf"),
         (lambda: Scale((1, 0)), "a low and a higher"),
         (lambda: named_measures("hol"), "hole"),
         (lambda: named_measures("return"), "always kept"),
@@ -129,3 +131,17 @@ def _named(name):
 def test_bad_input_is_explained(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("backend", ["compiled", "stepped"])
+def test_one_that_works_in_place_leaves_learning_alone(backend):
+    def careless(cohort):
+        table = cohort.table("q_table")
+        table -= 1
+        return table.min(axis=(1, 2))
+
+    plain, tracked = (
+        train_many("q-learning", LAKE, 2, 200, n_jobs=1, backend=backend, track=track)
+        for track in ({}, {"m": careless})
+    )
+    assert np.array_equal(plain[0].q_table, tracked[0].q_table)
