@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gym_tdmc.any_env.copying import copy_env
 from gym_tdmc.any_env.layers import Env
 from gym_tdmc.checks import check_size, suggestion
 from tdmc_agents.core.algorithms import algorithm, check_settings, default_settings
@@ -17,10 +18,16 @@ from tdmc_agents.lab.measures import greedy_policy
 from tdmc_agents.lab.phases import DEVALUED, Phase, environments, groups_of
 from tdmc_agents.lab.results import Results
 from tdmc_agents.lab.trials import CHOICE, Experimenter, Notebook
+from tdmc_agents.many.batched import can_batch
 from tdmc_agents.many.seeds import checked_seeds, over_seeds
 from tdmc_agents.measures import Measure, Measures, Scale, named_measures
 from tdmc_agents.measures.cohort import Cohort, checkpoints
 from tdmc_agents.run import Agents, Run, labelled_runs
+
+TO_BE_COPYABLE = (
+    "Each subject gets a copy, even of an environment that an id or a function made. Give its class a __getstate__ "
+    "that leaves out what cannot be copied, and a __setstate__ that makes that anew."
+)
 
 
 @dataclass(frozen=True)
@@ -117,6 +124,9 @@ def _check(runs: Mapping[str, Run], phases: Sequence[Phase], envs: Sequence[Env]
                 agent.set_env(env)
         elif trials or any(phase.budget.steps and not phase.learning for phase in phases):
             raise ValueError(f"{label} is not a tabular agent, so it cannot act in a probe or give a table of trials")
+        if not all(can_batch(run, env) for env in envs):
+            for env in envs:
+                copy_env(env, way_out=TO_BE_COPYABLE)
 
 
 def run_protocol(
