@@ -112,10 +112,6 @@ class Runs(Sequence[Any]):
         """Each statistic of a final measure."""
         return self._sample(name, self.final(name)).estimates(confidence)
 
-    @property
-    def curve_names(self) -> list[str]:
-        return list(self._curves)
-
     def curves(self, name: str = "return") -> Curves:
         """The "return", "length" or "episodes" in each interval of the budget, or a tracked measure, from step 0.
 

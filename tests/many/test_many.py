@@ -109,7 +109,7 @@ def test_stacked_and_lone_runs_give_the_same_summary():
         train_many(QLearning, env, SEEDS, 250_000, keep="summary", points=6, track="value", final="score", n_jobs=1)
         for env in (LAKE, recorded_lake)
     )
-    for name in stacked.curve_names:
+    for name in ("return", "length", "episodes", "value"):
         np.testing.assert_allclose(lone.curves(name).values, stacked.curves(name).values, rtol=1e-12)
     np.testing.assert_array_equal(lone.final("score"), stacked.final("score"))
     with pytest.raises(ValueError, match="final= or track="):
