@@ -10,7 +10,6 @@ import click
 from gym_tdmc.making import GRID_ARGUMENTS
 from tdmc_agents.many.cluster import on_cluster
 from tdmc_agents.many.compare import compare
-from tdmc_agents.measures import MEASURES
 from tdmc_agents.measures.statistics import BRACKETS
 from tdmc_agents.results.comparison import Comparison
 from tdmc_agents.results.csv_files import write_csv
@@ -57,9 +56,9 @@ def _write(result: Comparison, env: str, folder: Path) -> None:
 @options.env_args_option
 @click.option(
     "--curve",
-    type=click.Choice([name for name in MEASURES if name != "seconds"]),
-    help="What the figure follows: the greedy policy's exact regret, discounted or within the time limit, or its "
-    "score, or the return while exploring.  "
+    metavar="NAME",
+    help="What the figure follows: the greedy policy's score, regret, value, episode_regret or episode_return, or "
+    f"the return while exploring. {options.OWN_MEASURE_HELP}  "
     "[default: regret where there is a model, or else score]",
 )
 @click.option("--score-episodes", type=Count(), default=100, help="How many greedy episodes make a final score.")
@@ -77,6 +76,8 @@ def main(env: str, algos: list[str], preset: str, out: Path, scheduler: str | No
     tdmc compare --env CartPole-v1 --algos q-learning dqn
     tdmc compare --env Taxi-v4 --algos near=sarsa far=sarsa --set near.gamma=0.9
     """
+    if arguments["curve"] == "seconds":
+        raise click.UsageError("The figure has the seconds on an axis already. Give --curve another measure.")
     words = algos or DEFAULT_ALGOS
     labelled = {word.partition("=")[0]: word.rpartition("=")[2] for word in words}
     if len(labelled) < len(words) or not all(re.fullmatch(r"\w[\w.-]*", label) for label in labelled):

@@ -8,7 +8,6 @@ import click
 
 from gym_tdmc.text import aligned
 from tdmc_agents.many.cluster import on_cluster
-from tdmc_agents.measures import MEASURES
 from tdmc_agents.measures.scale import NEAR_OPTIMUM
 from tdmc_agents.measures.statistics import BRACKETS
 from tdmc_agents.measures.yardstick import NEAR
@@ -113,9 +112,10 @@ def _write(result: Sweep, arguments: dict[str, Any], folder: Path) -> None:
 @click.option("--seeds", type=Count(), help="How many seeds try each point.  [default: 20]")
 @click.option(
     "--measure",
-    type=click.Choice(list(MEASURES)),
-    help="The greedy policy's mean return in test episodes; its exact regret or value, discounted or within the time "
-    "limit; or the return in the last tenth of training.  [default: score, or regret if episodes need not end]",
+    metavar="NAME",
+    help="score: the greedy policy's mean return in test episodes. regret or value: exact and discounted. "
+    "episode_regret or episode_return: exact, within the time limit. return: in the last tenth of training. "
+    f"{options.OWN_MEASURE_HELP}  [default: score, or regret if episodes need not end]",
 )
 @click.option(
     "--statistic", type=click.Choice(SWEEP_STATISTICS), help="How to sum up the seeds.  [default: mean; iqm for regret]"

@@ -17,12 +17,20 @@ from gym_tdmc.checks import check_size, checked_number
 from gym_tdmc.making import is_csv
 from tdmc_agents.logs.logger import run_folder
 from tdmc_agents.storage.parsing import parse
-from tdmc_scripts.shared.own_code import files_of, find_users_env, is_ours, is_users, safe_path_for_workers
+from tdmc_scripts.shared.own_code import (
+    files_of,
+    find_users_env,
+    find_users_measure,
+    is_ours,
+    is_users,
+    safe_path_for_workers,
+)
 
 USERS_ERRORS = (ValueError, TypeError, OSError, MemoryError, FloatingPointError, ModuleNotFoundError, gym.error.Error)
 BYTES_AN_EPISODE = 2 * 17
 """A return, a length and a flag, in arrays that double when they are full."""
 ENV_HELP = "A Gymnasium id, a CSV file of transitions, or module:name for your own id, class, function or model."
+OWN_MEASURE_HELP = "Or your own: module:name, or a name that the module of --env registers."
 ENV_PARAMETERS = ("env", "env_name", "env_or_csv")
 """What the commands call the environment that is named on the command line."""
 
@@ -81,6 +89,8 @@ class Command(click.Command):
                         _restore_text(env, given, ctx.meta["typed env_args"])
                         # Here too, so that what is printed and recorded is what the environment gets.
                         given.update(checked_env_arguments(None if is_csv(env) else env, given))
+                for name in filter(ctx.params.get, ("measure", "curve")):
+                    ctx.params[name] = find_users_measure(ctx.params[name])
                 check_episodes(ctx.params.get("score_episodes") or 0)
                 return super().invoke(ctx)
             except (click.ClickException, click.Abort, click.exceptions.Exit):

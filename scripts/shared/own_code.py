@@ -12,10 +12,12 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
 import gymnasium as gym
 
 from gym_tdmc.making import is_csv
+from tdmc_agents.measures.registry import MEASURES, measure_names, one_measure, register_measure
 from tdmc_agents.run import Run
 
 OUR_PACKAGES = ("gym_tdmc", "tdmc_agents", "tdmc_scripts")
@@ -31,14 +33,32 @@ def find_users_env(env: str) -> None:
     """Let `gym.make` find `module:name`: an id that the module registers, or else something that it defines."""
     if (module := module_of(env)) is None:
         return
-    if not all(part and not set(part) & set("/\\:") for part in module.split(".")) or module.endswith(".py"):
-        raise ValueError(f"{env!r} must be module:id. For the file shop.py in the current folder, write shop:Shop-v0.")
-    _look_in_current_folder(module.partition(".")[0])
     name = env.rpartition(":")[2]
-    source = getattr(importlib.import_module(module), name, None)
+    source = getattr(_imported(module, f"{env!r} must be module:id", "Shop-v0"), name, None)
     if source is not None and not any(spec.name == name for spec in gym.registry.values()):
         is_maker = inspect.isclass(source) or inspect.isfunction(source)
         gym.register(name, env if is_maker else lambda **arguments: Run(env=source, env_args=arguments).make_env())
+
+
+def find_users_measure(measure: str) -> str:
+    """The registered name for `module:name`: one that the module registers, or else a measure that it defines."""
+    module, _, name = measure.rpartition(":")
+    if not module or measure in measure_names():
+        return measure
+    source = getattr(_imported(module, f"{measure!r} must be module:name", "profit"), name, None)
+    if name in MEASURES or name not in measure_names():
+        if not callable(source):
+            raise ValueError(f"{module} neither registers nor defines a measure of its own that is called {name!r}")
+        name, found = one_measure({name: source() if inspect.isclass(source) else source})
+        register_measure(name, found)
+    return name
+
+
+def _imported(module: str, form: str, example: str) -> ModuleType:
+    if not all(part and not set(part) & set("/\\:") for part in module.split(".")) or module.endswith(".py"):
+        raise ValueError(f"{form}. For the file shop.py in the current folder, write shop:{example}.")
+    _look_in_current_folder(module.partition(".")[0])
+    return importlib.import_module(module)
 
 
 def _look_in_current_folder(package: str) -> None:
