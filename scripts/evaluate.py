@@ -11,16 +11,17 @@ import click
 import gymnasium as gym
 
 from gym_tdmc.any_env.layers import Env, layers
-from gym_tdmc.making import make_env
 from gym_tdmc.recipes import from_recipe
 from gym_tdmc.wrappers import Discretize
 from tdmc_agents import Agent, PredictionAgent, algorithm
 from tdmc_agents.measures.evaluation import Actor
+from tdmc_agents.run import Run
 from tdmc_scripts.shared.gif import check_drawable, record_gif
 from tdmc_scripts.shared.new_file import NewFile
 from tdmc_scripts.shared.options import Count, check_episodes, command, env_args_option
 from tdmc_scripts.shared.record import AGENT, SETTINGS, is_agent_of, read_run, require_trust, trust_option
 from tdmc_scripts.shared.report import report
+from tdmc_scripts.shared.version_1 import RunOfVersion1, as_agent_knows
 
 
 def load_agent(path: Path, trust: bool, env: Env | None = None, **settings: Any) -> Any:
@@ -63,6 +64,10 @@ def _can_be_made(recipe: dict[str, Any] | None) -> bool:
     return True
 
 
+def _maker(run: Run) -> Callable[..., Env]:
+    return lambda **changes: run.updated(changes).make_env()
+
+
 def _environment(
     agent: Any, path: Path, name: str | None, arguments: dict[str, Any], trust: bool
 ) -> tuple[Callable[..., Env], str]:
@@ -70,13 +75,17 @@ def _environment(
     recipe: Any = getattr(agent, "env_recipe", None)
     if name is not None:
         words = f"{described(name, arguments)}, as given"
-        with make_env(name, **arguments) as env:
+        run = as_agent_knows(agent, Run(env=name, env_args=arguments))
+        if isinstance(run, RunOfVersion1):
+            words += ", numbered as in release 0.1.0"
+        with run.make_env() as env:
             needs_grid = is_continuous(env)
         if needs_grid and _can_be_made(recipe):
             for layer in layers(from_recipe(recipe)):
                 if isinstance(layer, Discretize):
-                    arguments, words = arguments | {"edges": layer.edges}, f"{words}, under the agent's own grid"
-        return functools.partial(make_env, name, **arguments), words
+                    run = run.in_env(name, arguments | {"edges": layer.edges})
+                    words += ", under the agent's own grid"
+        return _maker(run), words
     if arguments:
         raise click.UsageError("--env-arg needs --env: give the whole environment that you want.")
     if _can_be_made(recipe):
@@ -84,8 +93,7 @@ def _environment(
     if path.name == AGENT and path.with_name(SETTINGS).is_file():
         run = read_run(path.parent, trust)
         if is_agent_of(run, agent):
-            make = functools.partial(make_env, str(run.env), **run.env_args)
-            return make, f"{described(run.env, run.env_args)}, from {SETTINGS}"
+            return _maker(run), f"{described(run.env, run.env_args)}, from {SETTINGS}"
     loader = "Agent" if agent.tabular else f'algorithm("{agent.name}")'
     raise ValueError(
         f"{path} does not hold its environment, which may be your own, or one that was edited or wrapped. "

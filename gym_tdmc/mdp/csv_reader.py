@@ -26,7 +26,8 @@ COLUMNS = (*REQUIRED, "terminated", "start")
 
 # Other columns are ignored, so the usual synonyms of an optional one have to be known or its content would be lost.
 _HEADINGS = {column.replace("_", ""): column for column in COLUMNS} | {"done": "terminated", "terminal": "terminated"}
-_HEADINGS |= {"idstatefrom": "state", "idaction": "action", "idstateto": "next_state"}
+_ID_HEADINGS = {"idstatefrom": "state", "idaction": "action", "idstateto": "next_state"}
+"""Each stands for a column only in a file that lacks it. Beside that column, it is a note."""
 _OTHER_FORMATS = (
     "A format other than CSV, such as .mdp, .npz or .xlsx, is not read. Write the model as a CSV with the columns "
     f"{', '.join(REQUIRED)}, or load its arrays yourself and pass them to TabularMDP.from_arrays."
@@ -34,10 +35,11 @@ _OTHER_FORMATS = (
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0", ""), False)
 
 
-def read_csv(make: Callable[..., M], path: str | os.PathLike[str], start: Start | None) -> M:
+def read_csv(make: Callable[..., M], path: str | os.PathLike[str], start: Start | None, version: int = 2) -> M:
+    """Version 1 numbers the states and actions as the agents that release 0.1.0 stored have them."""
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
-            return _Sheet(file).model(make, start)
+            return (_SheetOfVersion1 if version == 1 else _Sheet)(file).model(make, start)
     except UnicodeDecodeError as error:
         raise ValueError(
             f"{path} is not UTF-8 text ({error.reason}). Save it as 'CSV UTF-8'. {_OTHER_FORMATS}"
@@ -184,6 +186,17 @@ class _Sheet:
         return start
 
 
+class _SheetOfVersion1(_Sheet):
+    """-1 was always a state, and a label with a typeset minus sign was a name, which an apostrophe says today."""
+
+    def _cells_for_no_state(self) -> set[str]:
+        return set()
+
+    def _add(self, line: int, *cells: str) -> None:
+        labels = (f"'{c.strip()}" if "\N{MINUS SIGN}" in c and whole_number(c) is not None else c for c in cells[:3])
+        super()._add(line, *labels, *cells[3:])
+
+
 def _as_labelled(state: Any, names: tuple[str, ...] | None) -> Any:
     """In a file that numbers its states, `start=1` and `start="1"` both mean the state that the file calls 1."""
     if not isinstance(state, int | np.integer | str) or (number := whole_number(str(state))) is None:
@@ -208,7 +221,8 @@ def _find_header(file: TextIO) -> tuple[str, int, list[str]]:
         for delimiter in ",;\t|":
             cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
             keys = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
-            headings = [_HEADINGS.get(key, key) for key in keys]
+            known = _HEADINGS | {key: name for key, name in _ID_HEADINGS.items() if name.replace("_", "") not in keys}
+            headings = [known.get(key, key) for key in keys]
             missing = [column for column in REQUIRED if column not in headings]
             if not missing:
                 _check_headings(headings, line)

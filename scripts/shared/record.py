@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 
-from gym_tdmc.any_env.arguments import env_parameter_types, is_flag
 from gym_tdmc.making import is_csv
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.run import Run
 from tdmc_agents.storage.archives import replacing
 from tdmc_agents.storage.encoding import decode, encode
 from tdmc_scripts.shared.own_code import find_users_env, module_of
+from tdmc_scripts.shared.version_1 import RunOfVersion1, with_true_flags
 
 AGENT, SETTINGS, CURVE, REPLAY = "agent.zip", "settings.json", "learning_curve.png", "replay_buffer.pkl"
 KIND, VERSION = "gym-tdmc run", 2
@@ -41,26 +41,19 @@ def require_trust(trust: bool, risk: str) -> None:
 
 
 def _read_fields(path: Path) -> tuple[int, dict[str, Any]]:
-    """The format's version, and the fields of a `Run`."""
+    """The version in whose terms the environment is described, and the fields of a `Run`."""
     try:
         stored = json.loads(path.read_text(encoding="utf-8"))
         if (format_version := stored.get("version", 1)) <= VERSION:
             for key, kind in STORED.items():
                 if key not in stored or not isinstance(stored[key], kind):
                     raise ValueError(f"its {key!r} is missing or of the wrong type")
-            return format_version, {key: decode(stored[key]) for key in STORED}
+            return stored.get("env_version", format_version), {key: decode(stored[key]) for key in STORED}
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not the record of a run: {error}") from error
     raise ValueError(
         f"{path} has format version {format_version}; this release reads up to {VERSION}. Upgrade gym-tdmc."
     )
-
-
-def _as_version_1_ran(env: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 passed any value to a flag, so its is_slippery=no was a run on slippery ice."""
-    known = env_parameter_types(None if is_csv(env) else env)
-    flags = [name for name, value in arguments.items() if value is not None and is_flag(known.get(name, set()))]
-    return arguments | {name: bool(arguments[name]) for name in flags}
 
 
 def as_json(run: Run) -> dict[str, Any]:
@@ -78,6 +71,8 @@ def write_run(run: Run, folder: Path) -> None:
     if is_csv(env := stored["env"]):
         stored["env"] = f"problem{Path(env).suffix}"
         shutil.copyfile(env, folder / stored["env"])
+    if isinstance(run, RunOfVersion1):
+        stored["env_version"] = 1
     versions = {name: version(name) for name in ("gym-tdmc", "gymnasium", "numpy")}
     text = json.dumps({"format": KIND, "version": VERSION, **stored, "versions": versions}, indent=2)
     with replacing(folder / SETTINGS) as file:
@@ -88,13 +83,14 @@ def read_run(folder: Path, trust: bool) -> Run:
     path = folder / SETTINGS
     if not path.is_file():
         raise ValueError(f"{folder} has no {SETTINGS}. Give a folder that `tdmc train` made, such as runs/NAME_1.")
-    format_version, fields = _read_fields(path)
+    env_version, fields = _read_fields(path)
     env = fields["env"]
     if is_csv(env):
         fields["env"] = str(folder / Path(env).name)
     elif module_of(env):
         require_trust(trust, f"{path} names a module to import, in {env!r}")
         find_users_env(env)
-    if format_version == 1:
-        fields["env_args"] = _as_version_1_ran(fields["env"], fields["env_args"])
+    if env_version == 1:
+        fields["env_args"] = with_true_flags(env, fields["env_args"])
+        return RunOfVersion1(**fields)
     return Run(**fields)
