@@ -17,6 +17,7 @@ from gym_tdmc.any_env.vectors import Arrival
 from gym_tdmc.compiler.native import Native, StaleKernelError
 from gym_tdmc.compiler.struct import Struct
 from gym_tdmc.spaces import Indexer
+from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.core.learner import BAD_REWARD, BAD_STATE, RESET, RESUMED, STEPPED, Learner
 from tdmc_agents.drivers.position import Position
 
@@ -152,18 +153,18 @@ class SteppedDriver:
             if action < 0:
                 if action < -1:
                     self.refuse(action, obs, reward)
-                new_obs, ended = obs, None
+                new_obs = obs
                 if terminated or truncated:
-                    ended = self.rule.episode.total, self.rule.episode.length
                     new_obs, first_info = env.reset()
                     if masks or "action_mask" in first_info:
                         self.note_masks(new_obs, first_info, masks)
                     action = self.tell(RESET, new_obs)
-                self.last = taken, obs, reward, terminated, truncated, info, new_obs, ended
+                self.last = taken, obs, reward, terminated, truncated, info, new_obs
 
-    def transition(self) -> dict[str, Any]:
-        """The last step, as the locals that SB3's callbacks read."""
-        taken, obs, reward, terminated, truncated, info, new_obs, ended = self.last
+    def transition(self, episodes: Episodes) -> dict[str, Any]:
+        """The last step, as the locals that SB3's callbacks read. `episodes` has all that have ended."""
+        taken, obs, reward, terminated, truncated, info, new_obs = self.last
+        ended = (episodes.returns[-1], episodes.lengths[-1]) if terminated or truncated else None
         observations = self.position.observations
         return {
             "new_obs": observations.element(np.array([self.index(new_obs)])),

@@ -148,7 +148,7 @@ class Training:
                 due = [callback for callback in self.callbacks if callback.is_due()]
                 for callback in due:
                     if callback.reads_transition and isinstance(active, SteppedDriver):
-                        callback.update_locals(active.transition())
+                        callback.update_locals(active.transition(rule.episodes))
                 if not self.call(due):
                     return
                 if active is not driver or (self._stepped is None and any(each.may_change_run for each in due)):

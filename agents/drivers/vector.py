@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gym_tdmc.any_env.vectors import Arrival, Copies
+from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.core.learner import RESET, RESUMED, STEPPED, Learner
 from tdmc_agents.core.rule import NEVER
 from tdmc_agents.drivers.compiled import Pace
@@ -76,7 +77,7 @@ class VectorDriver(SteppedDriver):
         self.attend(0)
         self.last = taken, outcomes, ended
 
-    def transition(self) -> dict[str, Any]:
+    def transition(self, episodes: Episodes) -> dict[str, Any]:
         taken, outcomes, ended = self.last
         infos = [
             sb3_info(each.arrival or each.first, each.terminated, each.truncated, ended.get(i))
