@@ -32,6 +32,7 @@ def script_of(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if script_of(page)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run(page, tmp_path):
     result = subprocess.run([sys.executable, "-c", script_of(page)], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -453,6 +453,7 @@ def test_a_table_that_is_too_large_is_refused_with_its_size():
         QLearning(gym.make("TDMC-CartPole-v0", n_edges=999))
 
 
+@pytest.mark.slow
 def test_a_million_states_work():
     agent = QLearning(gym.make(MDP, n_states=10**6, mdp_seed=0), seed=0).learn(10**6)
     assert (agent.last_backend, agent.q_table.shape) == ("compiled", (10**6, 2))

@@ -185,6 +185,7 @@ def test_an_edit_between_observed_steps_is_never_dropped():
     assert agent.q_table[4, 0] == 3
 
 
+@pytest.mark.slow
 def test_a_rules_own_overflow_does_not_run_a_step_twice():
     class Doubles(QLearning):
         calls = Variable(0)

@@ -43,6 +43,7 @@ class Asymmetric(ControlAgent):
         return td_error
 
 
+@pytest.mark.slow
 def test_it_gets_backends_files_and_many_seeds(folder):
     agent = on_both_backends(Asymmetric, lambda: gym.make(MDP), lambda agent: agent.learn(2000), seed=2, loss_rate=0.05)
     assert agent.n_gains > 0 < agent.surprise.sum()
@@ -64,6 +65,7 @@ class Mine(QLearning):
 """
 
 
+@pytest.mark.slow
 def test_changed_code_or_globals_never_run_the_old_rule():
     config = types.ModuleType("config")
     config.extra = 0.0
@@ -152,6 +154,7 @@ class QuietlyNoisy(QLearning):
         (ControlAgent, "must define update"),
     ],
 )
+@pytest.mark.slow
 def test_a_rule_that_cannot_compile_gets_a_readable_error(rule, message):
     with pytest.raises(CompileError, match=message) as caught:
         rule(one_step()).learn(1)
@@ -184,6 +187,7 @@ class Mode(enum.Enum):
     HIGH = 2.0
 
 
+@pytest.mark.slow
 def test_an_edited_operator_enum_or_mixin_never_runs_the_old_rule():
     notebook = {"QLearning": QLearning, "MODE": Mode.LOW, "__name__": "__main__"}
 
@@ -209,6 +213,7 @@ def test_an_edited_operator_enum_or_mixin_never_runs_the_old_rule():
 
 
 @pytest.mark.parametrize(("backend", "every"), [("compiled", 1), ("stepped", 1), ("auto", None)])
+@pytest.mark.slow
 def test_a_global_that_a_callback_changes_takes_effect(backend, every):
     notebook = {"QLearning": QLearning, "BONUS": 0.0, "__name__": "__main__"}
     exec(CELL.format("reward + BONUS"), notebook)

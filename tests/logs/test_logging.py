@@ -24,6 +24,7 @@ def hyperparameters(events):
     return metadata.parse_session_start_info_plugin_data(content).hparams
 
 
+@pytest.mark.slow
 def test_a_run_logs_dqns_tags_and_its_own(folder):
     agent = QLearning(MDP, seed=0, gamma=0.9, tensorboard_log="runs").learn(1_000_000)
     DQN(MDP, seed=0, gamma=0.8, tensorboard_log="runs").learn(300)

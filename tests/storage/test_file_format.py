@@ -113,6 +113,7 @@ def test_links_in_a_version_1_file_are_not_trusted():
 
 @settings(max_examples=15)
 @given(seed=st.integers(0, 2**32), steps=st.integers(0, 300))
+@pytest.mark.slow
 def test_the_indexes_that_are_rebuilt_are_those_that_were_kept(seed, steps):
     agent = PrioritizedSweeping("FrozenLake-v1", seed=seed, initial_q=1, planning_steps=1, backend="python")
     assert_same_agents(Agent.load(saved(agent.learn(steps))), agent)
