@@ -49,7 +49,7 @@ def declare_wrappers() -> None:
         arguments=lambda limit: {"max_episode_steps": limit._max_episode_steps},
         draws_globally=False,
     )
-    declare_wrapper(StartIn, model=start.started, arguments=lambda each: {"states": each.states}, draws_globally=False)
+    declare_wrapper(StartIn, model=start.started, arguments=start.arguments_of, draws_globally=False)
     declare_wrapper(Discretize, twin=Cells, arguments=lambda each: {"edges": each.edges}, draws_globally=False)
     declare_wrapper(
         RewardDevaluation,

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_tdmc.any_env.attributes import MODEL_FIELDS, acting_layers, alike, differences, settings_of
+from gym_tdmc.any_env.attributes import acting_layers, alike, differences, settings_of
 from gym_tdmc.any_env.copying import NotCopyableError, single_env
 from gym_tdmc.any_env.layers import Env, layers, replaced_method
 from gym_tdmc.any_env.registry import known_env, known_wrapper, recipe_name, recipe_wrappers
@@ -17,6 +17,7 @@ from gym_tdmc.envs.tabular import TabularEnv
 from gym_tdmc.mdp.maps import GridLayout
 from gym_tdmc.mdp.model import TabularMDP
 
+MODEL_FIELDS = ("n_states", "n_actions", "offsets", "next_states", "probabilities", "rewards", "terminated", "start")
 NAMES = ("state_names", "action_names")
 MAKERS = ("gym_tdmc.", "gymnasium.envs.toy_text.", "gymnasium.envs.classic_control.")
 MOST_OUTCOMES = 20_000
@@ -73,6 +74,8 @@ def _by_id(base: Any, wrappers: list[Any]) -> dict[str, Any]:
 
 def _by_model(base: Any) -> dict[str, Any]:
     if type(base) is not TabularEnv or len(base.mdp.rewards) > MOST_OUTCOMES:
+        raise _NoRecipeError
+    if base.mdp.masked or base.mdp.state_space is not None or base.mdp.action_space is not None:
         raise _NoRecipeError
     grid = base.mdp.grid and dataclasses.asdict(base.mdp.grid)
     return {"model": {name: getattr(base.mdp, name) for name in MODEL_FIELDS + NAMES} | {"grid": grid}}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -135,6 +137,23 @@ class Indexer:
             return index + self.lows[0] if isinstance(index, np.ndarray) and index.ndim else int(index) + self.lows[0]
         return self._assemble(np.stack(np.unravel_index(index, self.shape), axis=-1) + self.lows)
 
+    def quick_element(self) -> Callable[[int], Any]:
+        """A faster `element` for a loop. What it returns is the caller's to change."""
+        if isinstance(self.space, spaces.Discrete):
+            return functools.partial(operator.add, self.lows[0])
+        remembered, copied = functools.lru_cache(maxsize=2**16)(self.element), self._copier()
+        return lambda index: copied(remembered(index))
+
+    def _copier(self) -> Callable[[Any], Any]:
+        copiers = {key: part._copier() for key, part in self.parts.items()}
+        if isinstance(self.space, spaces.Dict):
+            return lambda element: {key: copied(element[key]) for key, copied in copiers.items()}
+        if isinstance(self.space, spaces.Tuple):
+            if all(copied is int for copied in copiers.values()):
+                return tuple
+            return lambda element: tuple(copied(element[key]) for key, copied in copiers.items())
+        return int if isinstance(self.space, spaces.Discrete) else np.ndarray.copy
+
     def mask(self, mask: Any, source: str, by_parts: bool = False) -> NDArray[np.bool_]:
         """One flag for each element, from that or from flags for each digit, as a tuple or joined end to end.
 
@@ -153,13 +172,43 @@ class Indexer:
             )
         return flags
 
-    def describe(self) -> dict[str, Any]:
-        """The space as JSON. Spaces that number their elements alike have equal descriptions."""
+    def describe(self, exactly: bool = False) -> dict[str, Any]:
+        """The space as JSON. Spaces that number their elements alike have equal descriptions.
+
+        `exactly` adds the class and the dtype, from which `described_space` makes an equal space.
+        """
         if self.parts:
             kind = "Dict" if isinstance(self.space, spaces.Dict) else "Tuple"
-            return {"kind": kind, "parts": [[key, part.describe()] for key, part in self.parts.items()]}
+            return {"kind": kind, "parts": [[key, part.describe(exactly)] for key, part in self.parts.items()]}
         kind = "Discrete" if isinstance(self.space, spaces.Discrete) else "Array"
-        return {"kind": kind, "shape": list(self.space.shape or ()), "lows": list(self.lows), "sizes": list(self.shape)}
+        found = {
+            "kind": kind,
+            "shape": list(self.space.shape or ()),
+            "lows": list(self.lows),
+            "sizes": list(self.shape),
+        }
+        if exactly:
+            found["dtype"] = str(self.space.dtype)
+            if isinstance(self.space, spaces.MultiBinary):
+                found |= {"kind": "MultiBinary", "n": np.asarray(self.space.n).tolist()}
+            elif isinstance(self.space, spaces.Box):
+                found["kind"] = "Box"
+        return found
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each element is its own number."""
+        return isinstance(self.space, spaces.Discrete) and self.lows == (0,)
+
+
+def unseeded(space: spaces.Space[Any]) -> spaces.Space[Any]:
+    """A copy of a space that has yet to draw a sample."""
+    waiting = [space := copy.deepcopy(space)]
+    while waiting:
+        vars(each := waiting.pop())["_np_random"] = None
+        members = getattr(each, "spaces", ())
+        waiting += members.values() if isinstance(members, dict) else members
+    return space
 
 
 def described_space(description: dict[str, Any]) -> spaces.Space[Any]:
@@ -169,6 +218,11 @@ def described_space(description: dict[str, Any]) -> spaces.Space[Any]:
     if description["kind"] == "Tuple":
         return spaces.Tuple([described_space(part) for _, part in description["parts"]])
     lows, sizes = (np.reshape(description[key], description["shape"]) for key in ("lows", "sizes"))
+    dtype: Any = np.dtype(description.get("dtype", "int64")).type
     if description["kind"] == "Discrete":
-        return spaces.Discrete(int(sizes), start=int(lows))
-    return spaces.MultiDiscrete(sizes, start=lows, dtype=np.dtype(description.get("dtype", "int64")).type)
+        return spaces.Discrete(int(sizes), start=int(lows), dtype=dtype)
+    if description["kind"] == "MultiBinary":
+        return spaces.MultiBinary(description["n"])
+    if description["kind"] == "Box":
+        return spaces.Box(np.asarray(lows, dtype), np.asarray(lows + sizes - 1, dtype), lows.shape, dtype)
+    return spaces.MultiDiscrete(sizes, start=lows, dtype=dtype)

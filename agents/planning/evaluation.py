@@ -34,12 +34,12 @@ def policy_values(
 
     With a `horizon`, only that many steps count. With gamma 1 and none, a loop that pays nothing adds nothing, one
     that gains or loses on average is worth inf or -inf, and a sum with no limit is nan.
-    An action that a state does not offer acts as the first that it does.
+    An action that a state does not offer has its masked outcomes, or else acts as the first that it does.
     """
     from scipy.sparse import csr_array
 
     gamma, horizon = checked_number("gamma", gamma, float, 0, 1), checked_horizon(horizon)
-    mdp, _ = as_transitions(model, env_args)
+    mdp = as_stepped(as_transitions(model, env_args)[0])
     matrix, states = PairMatrix.of(mdp, gamma), np.arange(mdp.n_states)
     if np.ndim(policy) < 2:
         return totals(matrix.take(acting_pairs(mdp)[states, as_actions(mdp, policy)]), horizon)
@@ -58,7 +58,7 @@ def start_values(
     With a `horizon`, only that many steps count.
     """
     gamma, horizon = checked_number("gamma", gamma, float, 0, 1), checked_horizon(horizon)
-    mdp = as_mdp(model, env_args)
+    mdp = as_stepped(as_mdp(model, env_args))
     return from_start(mdp, PairMatrix.of(mdp, gamma), policies, lambda chain: totals(chain, horizon, mdp.n_states))
 
 
@@ -76,11 +76,23 @@ def reach_probabilities(
             f"outcomes must be a bool for each of the model's {len(mdp.next_states)} outcomes, such as "
             f"mdp.next_states == goal, not {marked.dtype} of shape {marked.shape}."
         )
+    if mdp.masked is not None:
+        taken = as_actions(mdp, policies) + mdp.n_actions * np.arange(mdp.n_states)
+        if np.diff(mdp.masked.offsets)[taken].any():
+            raise ValueError(
+                "A policy takes an action that is not offered, whose outcomes have no marks. "
+                "Give mdp.filled() as the model, with a bool for each of its outcomes."
+            )
     matrix = PairMatrix.of(replace(mdp, rewards=marked.astype(float), terminated=mdp.terminated | marked), 1.0)
     # The two sums have the same terms where every ending is marked, so the difference is then exactly 0.
     matrix = replace(matrix, ending=matrix.ending - matrix.rewards)
     reached = from_start(mdp, matrix, policies, lambda chain: chances(chain, horizon, mdp.n_states))
     return np.clip(reached, 0, 1, out=reached)
+
+
+def as_stepped(mdp: TabularMDP) -> TabularMDP:
+    """A model in which `acting_pairs` is right for every action, masked ones too."""
+    return mdp if mdp.masked is None else mdp.filled()
 
 
 def acting_pairs(mdp: TabularMDP) -> Integers:

@@ -16,7 +16,6 @@ from gym_tdmc.any_env.layers import Env, layers
 from gym_tdmc.any_env.registry import in_library, known_env, known_wrapper, nearest_declared
 from gym_tdmc.mdp.model import TabularMDP
 
-MODEL_FIELDS = ("n_states", "n_actions", "offsets", "next_states", "probabilities", "rewards", "terminated", "start")
 BOOKKEEPING = {"spec", "_cached_spec", "_saved_kwargs", "render_mode", "_np_random", "_np_random_seed"}
 ALTERING = {"clear", "fill", "append", "extend", "add", "update"}
 MOST_ITEMS = 256
@@ -109,7 +108,7 @@ def same(one: Any, other: Any) -> bool:
     if one is other:
         return True
     if isinstance(one, TabularMDP) and isinstance(other, TabularMDP):
-        return all(np.array_equal(getattr(one, name), getattr(other, name)) for name in MODEL_FIELDS)
+        return one.behaves_as(other)
     if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
         return np.array_equal(one, other)
     try:

@@ -16,6 +16,7 @@ class Sampler:
     def __init__(self, mdp: TabularMDP) -> None:
         self.mdp = mdp
         self.masks = mdp.available.view(np.int8) if mdp.has_masks else None
+        self.observation, self.action_number = mdp.state_indexer.quick_element(), mdp.action_indexer.quick_index()
         # A memoryview gives Python numbers straight from the arrays: faster than NumPy indexing, and with no copy.
         filled = mdp.filled()
         self._offsets = filled.offsets.data

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,6 +17,7 @@ from gym_tdmc.envs.sampler import Sampler
 from gym_tdmc.mdp.columns import Start, start_distribution, state_index
 from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.mdp.toy_text import Transitions
+from gym_tdmc.spaces import unseeded
 
 Factory = TypeVar("Factory", bound=Callable[..., "TabularEnv"])
 
@@ -26,7 +26,8 @@ class TabularEnv(gym.Env[Any, Any]):
     """An environment that samples a model, given as a `TabularMDP` or as the path of a CSV.
 
     `reset` and `step` each draw one uniform number from `np_random`, as the toy-text environments do;
-    `reset(options={"state": s})` draws none. The current state is `s`.
+    `reset(options={"state": s})` draws none. Observations and actions are elements of the model's spaces.
+    `P`, `lastaction` and the current state `s` go by their numbers.
     `info` has `"prob"`, and `"action_mask"` if some state offers only some of the actions.
     """
 
@@ -41,8 +42,8 @@ class TabularEnv(gym.Env[Any, Any]):
         self._editable: EditableP | None = None
         self._picture: Picture | None = None
         self._n_states, self._n_actions = mdp.n_states, mdp.n_actions
-        self.observation_space = gym.spaces.Discrete(mdp.n_states)
-        self.action_space = gym.spaces.Discrete(mdp.n_actions)
+        self.observation_space = unseeded(mdp.state_indexer.space)
+        self.action_space = unseeded(mdp.action_indexer.space)
         self.render_mode = render_mode
         self.s = self._sampler.start(0.0)
         self.lastaction: int | None = None
@@ -59,6 +60,14 @@ class TabularEnv(gym.Env[Any, Any]):
         if (_checked_model(mdp).n_states, mdp.n_actions) != (self._n_states, self._n_actions):
             raise ValueError(
                 f"{mdp} does not fit an environment of {self._n_states} states and {self._n_actions} actions. "
+                "Make a new TabularEnv for it."
+            )
+        old = self._sampler.mdp
+        if mdp.state_space is None and mdp.action_space is None and not mdp.has_spaces_of(old):
+            mdp = replace(mdp, state_space=old.state_space, action_space=old.action_space)
+        if not mdp.has_spaces_of(old):
+            raise ValueError(
+                f"{mdp} has other spaces than the environment's {self.observation_space} and {self.action_space}. "
                 "Make a new TabularEnv for it."
             )
         self._sampler, self._editable = Sampler(mdp), None
@@ -82,10 +91,10 @@ class TabularEnv(gym.Env[Any, Any]):
         mdp = self.mdp
         self._sampler = Sampler(replace(mdp, start=start_distribution(start, mdp.n_states, mdp.state_names)))
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         if options is not None and "state" in options:
-            state = state_index(options["state"], self._n_states, self._sampler.mdp.state_names)
+            state = self._state_number(options["state"])
         else:
             state = self._sampler.start(self.np_random.random())
         self._took_edits(state)
@@ -93,15 +102,17 @@ class TabularEnv(gym.Env[Any, Any]):
         if mdp.terminal[state]:
             raise ValueError(f"An episode cannot start in state {mdp.state_label(state)}, which offers no action.")
         self.s, self.lastaction = state, None
-        return state, self._info(1.0)
+        return self._sampler.observation(state), self._info(1.0)
 
-    def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         try:
-            index = operator.index(action)
-        except TypeError:
+            index = self._sampler.action_number(action)
+        except (TypeError, ValueError):
             index = -1
         if not 0 <= index < self._n_actions:
-            raise ValueError(f"There is no action {action!r}. Give a whole number from 0 to {self._n_actions - 1}.")
+            plain = self._sampler.mdp.action_indexer.is_plain
+            wanted = f"a whole number from 0 to {self._n_actions - 1}" if plain else f"one of {self.action_space}"
+            raise ValueError(f"There is no action {action!r}. Give {wanted}.")
         state = self.s
         if type(state) is not int or not 0 <= state < self._n_states:
             state = state_index(state, self._n_states)
@@ -112,7 +123,7 @@ class TabularEnv(gym.Env[Any, Any]):
             outcome = self._sampler.outcome(pair, uniform)
         probability, self.s, reward, terminated = outcome
         self.lastaction = index
-        return self.s, reward, terminated, False, self._info(probability)
+        return self._sampler.observation(self.s), reward, terminated, False, self._info(probability)
 
     def render(self) -> Any:
         if self.render_mode is None:
@@ -124,6 +135,13 @@ class TabularEnv(gym.Env[Any, Any]):
         if self._picture is None or self._picture.mdp is not mdp:
             self._picture = Picture(mdp)
         return self._picture.frame(self.s)
+
+    def _state_number(self, state: Any) -> int:
+        """A whole number is the state's number, whatever the space. A name and any other observation serve too."""
+        mdp = self._sampler.mdp
+        if isinstance(state, tuple | list | dict | np.ndarray) and mdp.state_space is not None:
+            return mdp.state_indexer.index(state)
+        return state_index(state, self._n_states, mdp.state_names)
 
     def _editable_P(self) -> EditableP:
         if self._editable is None:

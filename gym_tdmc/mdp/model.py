@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, TypeAlias
 
 import gymnasium as gym
@@ -26,7 +26,7 @@ from gym_tdmc.mdp.columns import (
 from gym_tdmc.mdp.csv_reader import read_csv
 from gym_tdmc.mdp.csv_writer import write_csv
 from gym_tdmc.mdp.maps import GridLayout
-from gym_tdmc.mdp.outcomes import Outcomes
+from gym_tdmc.mdp.outcomes import OutcomeLists, Outcomes, space_size
 from gym_tdmc.mdp.toy_text import Transitions, read_P, write_P
 
 
@@ -45,7 +45,8 @@ class TabularMDP(Outcomes):
     """What `from_env` calls. Environments are built on models, so the package supplies it from above."""
 
     def __repr__(self) -> str:
-        return f"TabularMDP(n_states={self.n_states}, n_actions={self.n_actions}, outcomes={len(self.rewards)})"
+        lost = f", lost_probability={self.lost_probability:.2g}" if self.lost_probability else ""
+        return f"TabularMDP(n_states={self.n_states}, n_actions={self.n_actions}, outcomes={len(self.rewards)}{lost})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Going through the constructor makes the arrays read-only again, and leaves cached results behind.
@@ -70,10 +71,17 @@ class TabularMDP(Outcomes):
         state_names: Sequence[str] | None = None,
         action_names: Sequence[str] | None = None,
         grid: GridLayout | None = None,
+        state_space: gym.Space[Any] | None = None,
+        action_space: gym.Space[Any] | None = None,
+        offered: ArrayLike | None = None,
+        lost_probability: float = 0.0,
     ) -> TabularMDP:
         """A model from columns with one entry per outcome, in any order. Each pair's outcomes keep their order.
 
-        The counts default to the number of names, or else to the largest index plus one.
+        States and actions are given by their numbers, which with a space are those of its row-major order.
+        The counts default to the size of the space or the number of names, or else to the largest index plus one.
+        `offered` has a flag for each pair, with shape (n_states, n_actions). The outcomes of a pair without it go to
+        `masked`: no planner takes that action, and they are what happens to an agent that does.
         The start defaults to the first state that offers an action.
         A terminated outcome may lead to -1, for no state, and then stays in the state that it leaves.
         """
@@ -87,7 +95,11 @@ class TabularMDP(Outcomes):
         successor = checked_column(next_states, "next_states", n_outcomes)
         if (nowhere := (successor == -1) & (ends == 1)).any():
             successor = np.where(nowhere, state, successor)
-        if n_states is None and state_names is not None:
+        if n_actions is None and action_space is not None:
+            n_actions = space_size(action_space, "action")
+        if n_states is None and state_space is not None:
+            n_states = space_size(state_space, "state")
+        elif n_states is None and state_names is not None:
             n_states = len(state_names)
         elif n_states is None:
             n_states = int(max(state.max(), checked_indices(successor, "next_states", 2**31).max())) + 1
@@ -98,20 +110,33 @@ class TabularMDP(Outcomes):
         check_model_size(n_states, n_actions, n_outcomes)
 
         pairs = checked_indices(state, "states", n_states) * n_actions + checked_indices(action, "actions", n_actions)
-        order = slice(None) if (pairs[1:] >= pairs[:-1]).all() else np.argsort(pairs, kind="stable")
+        columns = (
+            successor,
+            checked_column(probabilities, "probabilities", n_outcomes),
+            checked_column(rewards, "rewards", n_outcomes),
+            ends,
+        )
+
+        def lists(rows: Any) -> OutcomeLists:
+            own = pairs[rows]
+            order = slice(None) if (own[1:] >= own[:-1]).all() else np.argsort(own, kind="stable")
+            offsets = _offsets(np.bincount(own, minlength=n_states * n_actions))
+            return OutcomeLists(offsets, *(column[rows][order] for column in columns))
+
+        kept: Any = slice(None) if offered is None else _checked_flags(offered, (n_states, n_actions))[pairs]
         names = checked_names(state_names, n_states, "state_names")
         return cls(
             n_states,
             n_actions,
-            offsets=_offsets(np.bincount(pairs, minlength=n_states * n_actions)),
-            next_states=successor[order],
-            probabilities=checked_column(probabilities, "probabilities", n_outcomes)[order],
-            rewards=checked_column(rewards, "rewards", n_outcomes)[order],
-            terminated=ends[order],
+            *lists(kept),
             start=start_distribution(int(state.min()) if start is None else start, n_states, names),
             state_names=names,
             action_names=checked_names(action_names, n_actions, "action_names"),
             grid=grid,
+            state_space=state_space,
+            action_space=action_space,
+            lost_probability=lost_probability,
+            masked=None if offered is None else lists(~kept),
         )
 
     @classmethod
@@ -130,6 +155,8 @@ class TabularMDP(Outcomes):
         start: Start | None = None,
         state_names: Sequence[str] | None = None,
         action_names: Sequence[str] | None = None,
+        state_space: gym.Space[Any] | None = None,
+        action_space: gym.Space[Any] | None = None,
     ) -> TabularMDP:
         """A model from an array of probabilities and one of rewards.
 
@@ -141,11 +168,13 @@ class TabularMDP(Outcomes):
             action_axis: 0 for `P[a, s, s']` or a matrix with the row `a * n_states + s`, 1 for `P[s, a, s']`, and 2
                 for `P[s, s', a]`. Three axes need it only if there are as many actions as states.
             terminal_states: Numbers, names or one flag per state. The rows of these states are ignored.
+            state_space: A finite space whose elements, in row-major order, are the states. So is `action_space`.
         """
         from gym_tdmc.mdp.arrays import read_arrays  # which loads SciPy
 
         names = state_names, action_names
-        return read_arrays(cls.from_outcomes, transitions, rewards, action_axis, terminal_states, start, *names)
+        make = partial(cls.from_outcomes, state_space=state_space, action_space=action_space)
+        return read_arrays(make, transitions, rewards, action_axis, terminal_states, start, *names)
 
     @classmethod
     def from_csv(cls, path: str | os.PathLike[str], start: Start | None = None) -> TabularMDP:
@@ -201,15 +230,35 @@ class TabularMDP(Outcomes):
         """`start`, scaled to sum to 1."""
         return read_only(self.start / self.start.sum(), np.float64)
 
-    def with_rewards(self, rewards: NDArray[np.float64]) -> TabularMDP:
-        """The same transitions with another reward for each outcome."""
-        return replace(self, rewards=rewards)
+    def with_rewards(self, rewards: ArrayLike | Callable[[OutcomeLists], ArrayLike]) -> TabularMDP:
+        """The same transitions with another reward for each outcome.
+
+        A function, such as `lambda outcomes: 2 * outcomes.rewards`, changes those of the `masked` outcomes too.
+        """
+        if not callable(rewards):
+            return replace(self, rewards=np.asarray(rewards))
+        masked = self.masked and self.masked._replace(rewards=np.asarray(rewards(self.masked)))
+        return replace(self, rewards=np.asarray(rewards(self.lists)), masked=masked)
+
+    def behaves_as(self, other: TabularMDP) -> bool:
+        """Whether the two are equal but for their names and maps."""
+
+        def arrays(mdp: TabularMDP) -> list[Any]:
+            return [mdp.lost_probability, mdp.start, *mdp.lists, *(mdp.masked or ())]
+
+        ours, theirs = arrays(self), arrays(other)
+        return self.has_spaces_of(other) and len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+
+    def has_spaces_of(self, other: TabularMDP) -> bool:
+        pairs = (self.state_indexer, other.state_indexer), (self.action_indexer, other.action_indexer)
+        return all(ours.describe(exactly=True) == theirs.describe(exactly=True) for ours, theirs in pairs)
 
     def filled(self) -> TabularMDP:
         """The model as stepping sees it, in which every pair has outcomes.
 
-        An action that a state does not offer does what the state's first offered action does, so an agent that knows
-        no masks gains nothing by it. A terminal state's actions stay there, pay nothing and are `terminated`.
+        An action that a state does not offer has its `masked` outcomes. If it has none, it does what the state's first
+        offered action does, so an agent that knows no masks gains nothing by it.
+        A terminal state's actions stay there, pay nothing and are `terminated`.
         """
         return self._filled or self
 
@@ -222,22 +271,28 @@ class TabularMDP(Outcomes):
         actions = np.where(self.available, np.arange(self.n_actions), self.available.argmax(axis=1)[:, None])
         sources = np.arange(self.n_states)[:, None] * self.n_actions + actions
         firsts, counts = self.offsets[sources], np.diff(self.offsets)[sources]
-        # Each terminal state's loop is one extra outcome, placed after the model's own.
+        # Each terminal state's loop is one extra outcome, placed after the model's own. The masked ones come last.
         firsts[ends], counts[ends] = len(self.rewards) + np.arange(len(ends))[:, None], 1
+        if self.masked is not None:
+            known = np.flatnonzero(sizes := np.diff(self.masked.offsets))
+            firsts.flat[known] = len(self.rewards) + len(ends) + self.masked.offsets[known]
+            counts.flat[known] = sizes[known]
         offsets = _offsets(counts.ravel())
         check_model_size(self.n_states, self.n_actions, int(offsets[-1]))
         picks = np.arange(offsets[-1]) + np.repeat(firsts.ravel() - offsets[:-1], counts.ravel())
 
-        def gather(column: NDArray[Any], loop: ArrayLike) -> NDArray[Any]:
-            return np.append(column, np.full(len(ends), loop, dtype=column.dtype))[picks]
+        def gather(name: str, loop: ArrayLike) -> NDArray[Any]:
+            own, masked = getattr(self, name), [getattr(self.masked, name)] if self.masked else []
+            return np.concatenate([own, np.full(len(ends), loop, dtype=own.dtype), *masked])[picks]
 
         return replace(
             self,
             offsets=offsets,
-            next_states=gather(self.next_states, ends),
-            probabilities=gather(self.probabilities, 1.0),
-            rewards=gather(self.rewards, 0.0),
-            terminated=gather(self.terminated, True),
+            next_states=gather("next_states", ends),
+            probabilities=gather("probabilities", 1.0),
+            rewards=gather("rewards", 0.0),
+            terminated=gather("terminated", True),
+            masked=None,
         )
 
 
@@ -245,6 +300,12 @@ EnvSource: TypeAlias = (
     str | os.PathLike[str] | EnvSpec | TabularMDP | gym.Env[Any, Any] | Callable[..., gym.Env[Any, Any]]
 )
 """An id or its spec, a CSV file, a model, an environment, or a function or class that makes one."""
+
+
+def _checked_flags(offered: ArrayLike, shape: tuple[int, int]) -> NDArray[np.bool_]:
+    if np.shape(offered) != shape:
+        raise ValueError(f"offered has shape {np.shape(offered)}. Give a flag for each state and action: {shape}.")
+    return checked_indices(np.ravel(offered), "offered", 2) == 1
 
 
 def _offsets(counts: NDArray[np.int64]) -> NDArray[np.int64]:

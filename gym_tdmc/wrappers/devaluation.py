@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gym_tdmc.any_env.layers import state_numbers
 from gym_tdmc.checks import checked_number
 from gym_tdmc.mdp.model import TabularMDP
+from gym_tdmc.mdp.outcomes import OutcomeLists
 from gym_tdmc.spaces import Indexer
 
 
@@ -94,8 +95,11 @@ class RewardDevaluation(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstru
 
 
 def devalued(wrapper: RewardDevaluation, mdp: TabularMDP) -> TabularMDP:
-    outcomes = mdp.terminated if wrapper.outcome_states is None else wrapper.outcome_states[mdp.next_states]
-    return mdp.with_rewards(np.where(outcomes, wrapper.worth(mdp.rewards), mdp.rewards))
+    def rewards(lists: OutcomeLists) -> NDArray[np.float64]:
+        outcomes = lists.terminated if wrapper.outcome_states is None else wrapper.outcome_states[lists.next_states]
+        return np.where(outcomes, wrapper.worth(lists.rewards), lists.rewards)
+
+    return mdp.with_rewards(rewards)
 
 
 def arguments_of(wrapper: RewardDevaluation) -> dict[str, Any] | None:
