@@ -1,9 +1,14 @@
-"""An environment as plain data, from which it can be made again without importing anything that the data names."""
+"""An environment as plain data, from which it can be made again without importing anything that the data names.
+
+A recipe is JSON, except that the model of a `TabularEnv` stays the `TabularMDP` that it is, which all copies share.
+`packed` turns that into JSON and arrays for a file.
+"""
 
 import dataclasses
 import functools
 import json
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -16,12 +21,11 @@ from gym_tdmc.any_env.registry import known_env, known_wrapper, recipe_name, rec
 from gym_tdmc.envs.tabular import TabularEnv
 from gym_tdmc.mdp.maps import GridLayout
 from gym_tdmc.mdp.model import TabularMDP
+from gym_tdmc.mdp.outcomes import OutcomeLists
+from gym_tdmc.spaces import Indexer, described_space
 
-MODEL_FIELDS = ("n_states", "n_actions", "offsets", "next_states", "probabilities", "rewards", "terminated", "start")
-NAMES = ("state_names", "action_names")
 MAKERS = ("gym_tdmc.", "gymnasium.envs.toy_text.", "gymnasium.envs.classic_control.")
-MOST_OUTCOMES = 20_000
-"""A model of the user's own goes into a recipe up to this size."""
+SPACES = ("state_space", "action_space")
 
 
 class _NoRecipeError(ValueError):
@@ -72,41 +76,58 @@ def _by_id(base: Any, wrappers: list[Any]) -> dict[str, Any]:
     return {"id": base.spec.id, "kwargs": arguments} | ({"edits": edits} if edits else {})
 
 
-def _by_model(base: Any) -> dict[str, Any]:
-    if type(base) is not TabularEnv or len(base.mdp.rewards) > MOST_OUTCOMES:
-        raise _NoRecipeError
-    if base.mdp.masked or base.mdp.state_space is not None or base.mdp.action_space is not None:
-        raise _NoRecipeError
-    grid = base.mdp.grid and dataclasses.asdict(base.mdp.grid)
-    return {"model": {name: getattr(base.mdp, name) for name in MODEL_FIELDS + NAMES} | {"grid": grid}}
-
-
 def _recipe(env: Env) -> dict[str, Any]:
     *wrappers, base = acting_layers(env)
     if known_env(type(base)).twin is None or any(map(replaced_method, layers(env))):
         raise _NoRecipeError
-    named = [_by_name(wrapper) for wrapper in reversed(wrappers)]
+    named = json.loads(_as_json([_by_name(wrapper) for wrapper in reversed(wrappers)]))
     try:
-        recipe = _by_id(base, wrappers)
+        recipe = json.loads(_as_json(_by_id(base, wrappers)))
     except _NoRecipeError:
-        recipe = _by_model(base)
+        if type(base) is not TabularEnv:
+            raise
+        recipe = {"model": base.mdp}
     return recipe | {"wrappers": named[len(named) - len(wrappers) :]}
 
 
 def recipe_of(env: Any) -> dict[str, Any] | None:
     """How to make an environment that behaves as this one does now, or None if data cannot say that."""
     try:
-        return json.loads(_as_json(_recipe(single_env(env))))
+        return _recipe(single_env(env))
     except (_NoRecipeError, NotCopyableError):
         return None
+
+
+def packed(recipe: dict[str, Any] | None) -> tuple[dict[str, Any] | None, dict[str, Any]]:
+    """A recipe as JSON, and the arrays of its model by name."""
+    if recipe is None or "model" not in recipe:
+        return recipe, {}
+    mdp = recipe["model"]
+    arrays = mdp.lists._asdict() | {"start": mdp.start}
+    fields = {each.name: getattr(mdp, each.name) for each in dataclasses.fields(mdp) if each.name not in arrays}
+    if masked := fields.pop("masked"):
+        arrays |= {f"masked.{name}": array for name, array in masked._asdict().items()}
+    fields |= {name: Indexer(fields[name]).describe(exactly=True) for name in SPACES if fields[name] is not None}
+    fields["grid"] = mdp.grid and dataclasses.asdict(mdp.grid)
+    return recipe | {"model": json.loads(_as_json(fields))}, arrays
+
+
+def unpacked(recipe: dict[str, Any] | None, arrays: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The reverse of `packed`. The model is checked as any new one is. Its arrays may be lists in the JSON too."""
+    if recipe is None or "model" not in recipe:
+        return recipe
+    fields = recipe["model"] | dict(arrays)
+    if any(name.startswith("masked.") for name in fields):
+        fields["masked"] = OutcomeLists(*(fields.pop(f"masked.{name}") for name in OutcomeLists._fields))
+    fields |= {name: described_space(fields[name]) for name in SPACES if fields.get(name)}
+    fields["grid"] = GridLayout(**fields["grid"]) if fields.get("grid") else None
+    return recipe | {"model": TabularMDP(**fields)}
 
 
 def from_recipe(recipe: dict[str, Any], render_mode: str | None = None) -> Env:
     env: Env
     if "model" in recipe:
-        grid = recipe["model"].get("grid")
-        fields = {name: recipe["model"][name] for name in MODEL_FIELDS + NAMES}
-        env = TabularEnv(TabularMDP(**fields, grid=grid and GridLayout(**grid)), render_mode)
+        env = TabularEnv(recipe["model"], render_mode)
     else:
         env = _make(recipe["id"], recipe["kwargs"], render_mode)
         for name, value in recipe.get("edits", {}).items():

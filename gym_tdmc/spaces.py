@@ -137,6 +137,17 @@ class Indexer:
             return index + self.lows[0] if isinstance(index, np.ndarray) and index.ndim else int(index) + self.lows[0]
         return self._assemble(np.stack(np.unravel_index(index, self.shape), axis=-1) + self.lows)
 
+    def label(self, index: int) -> str:
+        """The element with a number as short text, such as "-5", "(3, 4)" or "(day=1, stock=(0, 2))"."""
+        if self.parts:
+            numbers = np.unravel_index(index, [part.size for part in self.parts.values()])
+            texts = [part.label(int(number)) for part, number in zip(self.parts.values(), numbers, strict=True)]
+            if isinstance(self.space, spaces.Dict):
+                texts = [f"{key}={text}" for key, text in zip(self.parts, texts, strict=True)]
+        else:
+            texts = [str(int(digit)) for digit in np.ravel(self.element(index))]
+        return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
+
     def quick_element(self) -> Callable[[int], Any]:
         """A faster `element` for a loop. What it returns is the caller's to change."""
         if isinstance(self.space, spaces.Discrete):
@@ -171,6 +182,13 @@ class Indexer:
                 "To ignore masks, give the agent mask_actions=False."
             )
         return flags
+
+    def masks_by_parts(self, masks: NDArray[np.bool_]) -> NDArray[np.bool_] | None:
+        """Rows of flags for each digit, joined end to end, if they say exactly what these rows for each element do."""
+        cubes, axes = masks.reshape(-1, *self.shape), set(range(1, len(self.shape) + 1))
+        parts = [cubes.any(axis=tuple(axes - {axis})) for axis in sorted(axes)]
+        is_exact = np.array_equal(np.prod([part.sum(axis=1) for part in parts], axis=0), masks.sum(axis=1))
+        return np.hstack(parts) if is_exact else None
 
     def describe(self, exactly: bool = False) -> dict[str, Any]:
         """The space as JSON. Spaces that number their elements alike have equal descriptions.

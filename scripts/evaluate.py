@@ -72,7 +72,7 @@ def _environment(
     agent: Any, path: Path, name: str | None, arguments: dict[str, Any], trust: bool
 ) -> tuple[Callable[..., Env], str]:
     """A function that makes the environment, and words that say which it is."""
-    recipe: Any = getattr(agent, "env_recipe", None)
+    recipe: Any = agent.env_recipe
     if name is not None:
         words = f"{described(name, arguments)}, as given"
         run = as_agent_knows(agent, Run(env=name, env_args=arguments))

@@ -17,6 +17,7 @@ from tdmc_agents.measures.measure import Measure
 from tdmc_agents.measures.scale import Scale
 from tdmc_agents.measures.score import greedy_episodes
 from tdmc_agents.planning import reach_probabilities
+from tdmc_agents.planning.evaluation import as_stepped
 
 
 class _Chance(Measure):
@@ -52,7 +53,7 @@ class Reach(_Chance):
 
     def take(self, cohort: Cohort, policies: ArrayLike | None = None) -> NDArray[np.float64]:
         policies = cohort.greedy_policy if policies is None else policies
-        mdp = TabularMDP.from_env(cohort.env)
+        mdp = as_stepped(TabularMDP.from_env(cohort.env))
         outcomes = mdp.terminated if self.states is None else np.isin(mdp.next_states, self.states)
         return reach_probabilities(mdp, policies, outcomes, self.horizon)
 

@@ -159,7 +159,7 @@ class Actor:
 
 
 def _play_one(env: Env, act: Actor, n_episodes: int, seed: int | None, cap: int, watch: Any) -> Evaluation:
-    result, masks = Evaluation(), mask_method(env) if act.masks else None
+    result, masks = Evaluation(), mask_method(env, not isinstance(act.model, Agent)) if act.masks else None
     for episode in range(n_episodes):
         obs, info = interface.reset(env, seed=None if episode else seed)
         act.memories.clear()
@@ -177,7 +177,7 @@ def _play_one(env: Env, act: Actor, n_episodes: int, seed: int | None, cap: int,
 
 def _play_copies(env: Any, act: Actor, n_episodes: int, seed: int | None, cap: int) -> Evaluation:
     """In rounds of one episode for each copy. Taking episodes as they end would favour the short ones."""
-    result, copies = Evaluation(), Copies(env, act.masks)
+    result, copies = Evaluation(), Copies(env, act.masks, not isinstance(act.model, Agent))
     while len(result) < n_episodes:
         arrivals, waiting = copies.reset(None if len(result) else seed), [False] * copies.n
         act.memories.clear()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -46,9 +46,8 @@ class Yardstick:
                 f'too many. Keep max_episode_steps to {LONGEST_HORIZON:,}, or measure "regret" with a gamma below 1.'
             )
         digest = hashlib.blake2b()
-        for each in fields(self.mdp):
-            if isinstance(array := getattr(self.mdp, each.name), np.ndarray):
-                digest.update(array.tobytes())
+        for array in self.mdp.numbers:
+            digest.update(array.tobytes())
         object.__setattr__(self, "_contents", digest.digest())
 
     @classmethod

@@ -7,7 +7,8 @@ scaled to sum to exactly 1. The optimal values V* are the fixed point of the Bel
     (T V)(s) = max over the actions that s offers of  r(s, a) + gamma * sum_s' p(s' | s, a) V(s').
 
 The guarantee: a `Solution` has max_s |values(s) - V*(s)| <= error_bound, whether or not it converged, and it has
-converged when error_bound <= tol. The bound is worked out from the answer, so it does not rest on how that was found.
+converged when error_bound - cut_error <= tol.
+The bound is worked out from the answer, so it does not rest on how that was found.
 
 - gamma < 1. T is a contraction of modulus b = gamma * (the largest row sum of p). If rounding moves a computed T V
   by at most e, then |T V - V*| <= (b |T V - V| + e) / (1 - b) for every V.
@@ -15,6 +16,12 @@ converged when error_bound <= tol. The bound is worked out from the answer, so i
   pays nothing. A policy's value bounds it from below, and any U with T U <= U from above. A loop whose mean reward
   is zero to within rounding is taken to have a mean of exactly zero.
 - A finite horizon. Backward induction is exact, and the bound is the rounding that its steps add up to.
+
+A model with a `lost_probability` of d stands for a task in which each pair has, with a chance of up to d, an outcome
+that the model lacks. Assume that such an outcome pays within the range of the model's rewards, and that what follows it
+is worth something within the range of the model's values. One backup is then off by at most
+c = d * (the range of the rewards + gamma * the range of the values). That adds up as rounding does, to c / (1 - b) with
+gamma < 1, and the sum is the `cut_error`. With gamma = 1, a loop of zero mean is taken to have lost nothing.
 
 Start reading at `bellman`, which has the backup and plain value iteration. `solver.solve` hands a `BellmanOperator` to
 the planner of one criterion (`discounted`, `undiscounted` or `horizon`), and each returns an `Answer`.

@@ -1,5 +1,6 @@
 """The Bellman operator of one model at one discount: how fast it contracts, how it rounds, and what it chooses."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,8 @@ class Answer(NamedTuple):
     error_bound: float
     method: str
     iterations: int
+    cut_error: float
+    """What the model's `lost_probability` adds to `error_bound`, which is for the model as it stands."""
     policy_by_step: Integers | None = None
 
 
@@ -84,6 +87,22 @@ class BellmanOperator:
         """How far rounding can have moved a value in a backup."""
         check_finite(backup.residual + backup.largest)
         return self.precision * (backup.largest + backup.residual + self.survey.cancelled) + 2 * NEGLIGIBLE
+
+    @cached_property
+    def _reward_range(self) -> float:
+        return float(np.ptp(self.mdp.rewards))
+
+    @cached_property
+    def _has_endings(self) -> bool:
+        return bool(self.mdp.terminated.any())
+
+    def cut(self, values: Floats, error: float) -> float:
+        """How far the outcomes that were cut can move a backup of values that are each within `error` of these."""
+        if not self.mdp.lost_probability:
+            return 0.0
+        futures = values[~self.mdp.terminal]
+        spread = float(np.ptp(np.append(futures, 0.0) if self._has_endings else futures)) + 2 * error
+        return self.mdp.lost_probability * (self._reward_range + self.problem.gamma * spread)
 
     def greedy(self, q_values: Floats, error: float, slack: float) -> Greedy:
         """The choices that `q_values` imply, if each is within `error`. The policy may give up `slack` a step."""

@@ -36,7 +36,8 @@ def solve_discounted(operator: BellmanOperator, method: str, tol: float, max_ite
         backup, done, used = converge(operator, method, tol / 2, done, max_iterations)
         q_values, bound = backup.q_values + values[:, None], error_bound(operator, backup)
         bound += rounding / (1 - operator.modulus) + EPSILON * float(np.abs(values).max())
-    return Answer(operator.greedy(q_values, bound, tol * (1 - operator.modulus)), bound, used, done)
+    greedy = operator.greedy(q_values, bound, tol * (1 - operator.modulus))
+    return Answer(greedy, bound, used, done, operator.cut(greedy.values, bound) / (1 - operator.modulus))
 
 
 def error_bound(operator: BellmanOperator, backup: Backup) -> float:

@@ -36,7 +36,7 @@ class Solution:
     start_value: float
     """The expectation of `values` over the start states, or nan if only an environment's `reset` knows them."""
     converged: bool
-    """Whether `error_bound` is within the tolerance."""
+    """Whether `error_bound` is within the tolerance, apart from `cut_error`, which no planning can lessen."""
     error_bound: float
     """No entry of `values` is further than this from the truth."""
     method: str
@@ -44,6 +44,8 @@ class Solution:
     iterations: int
     policy_by_step: Integers | None = field(default=None, repr=False)
     """With a horizon, the action for each step and state, with shape (horizon, n_states)."""
+    cut_error: float = field(default=0.0, repr=False)
+    """The part of `error_bound` that is due to the model's `lost_probability`."""
 
 
 def solve(
@@ -77,13 +79,14 @@ def solve(
     (mdp, start_known), tol = as_transitions(model, env_args), float(tol)
 
     operator = BellmanOperator(mdp, gamma)
+    aim = tol / 4 if mdp.lost_probability else tol  # so that the whole bound is within `tol` too, if the loss allows
     if horizon is not None:
         answer = solve_horizon(operator, horizon)
     elif gamma == 1:
-        answer = solve_undiscounted(operator, tol, max_iterations)
+        answer = solve_undiscounted(operator, aim, max_iterations)
     else:
-        answer = solve_discounted(operator, method, tol, max_iterations)
-    greedy, bound, method, iterations, policy_by_step = answer
+        answer = solve_discounted(operator, method, aim, max_iterations)
+    greedy, bound, method, iterations, cut_error, policy_by_step = answer
 
     converged = bool(bound <= tol)
     if not converged:
@@ -95,6 +98,11 @@ def solve(
             cause = "Rounding allows no more with values this large or episodes this long: raise tol, or lower gamma."
         message = f"solve could bound the error of the values only by {bound:.3g}, not by tol={tol:g}. {cause}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    if mdp.lost_probability:
+        cut_error += mdp.lost_probability * float(np.ptp(greedy.values[~mdp.terminal]))  # the start's own loss
+        bound += cut_error
+        too_close = mdp.available & (greedy.q_values >= greedy.values[:, None] - 2 * bound)
+        greedy = greedy._replace(optimal_actions=too_close)
     # einsum, as a dot product would wake BLAS's threads.
     start_value = float(np.einsum("s,s", mdp.normalized_start, greedy.values)) if start_known else np.nan
-    return Solution(*greedy, start_value, converged, float(bound), method, iterations, policy_by_step)
+    return Solution(*greedy, start_value, converged, float(bound), method, iterations, policy_by_step, cut_error)

@@ -44,7 +44,9 @@ def solve_undiscounted(operator: BellmanOperator, tol: float, max_iterations: in
     rounding = operator.rounding(backup)
     noise = 2 * (rounding + float(np.abs(merged.advantages(values)[policy]).max()))
     bound = error_bound(merged, policy, values, noise) + rounding
-    greedy = operator.greedy(backup.q_values, bound, 0.0)
+    greedy, cut_error = operator.greedy(backup.q_values, bound, 0.0), 0.0
+    if bound < np.inf and (cut := operator.cut(greedy.values, bound)):
+        cut_error = max(error_bound(merged, policy, values, noise, cut) + rounding - bound, 0.0)
 
     # Within a merged set, the states walk to the one that takes its way out, or walk for ever if it rests.
     resting = (merged.pairs[policy] == REST)[labels]
@@ -52,7 +54,8 @@ def solve_undiscounted(operator: BellmanOperator, tol: float, max_iterations: in
     walks = matrix.stopped(taken | resting[matrix.states]).take(taken | free)
     safe = np.searchsorted(matrix.pairs, walks.pairs[way_out(walks)])
     rows = prefer_first(matrix, safe, values[labels], resting, noise, min(bound, tol))
-    return Answer(greedy._replace(policy=matrix.pairs[rows] % mdp.n_actions), bound, "policy_iteration", iterations)
+    greedy = greedy._replace(policy=matrix.pairs[rows] % mdp.n_actions)
+    return Answer(greedy, bound, "policy_iteration", iterations, cut_error)
 
 
 def merge(matrix: PairMatrix, labels: Integers, inside: Flags) -> PairMatrix:
@@ -71,11 +74,12 @@ def merge(matrix: PairMatrix, labels: Integers, inside: Flags) -> PairMatrix:
     )
 
 
-def error_bound(matrix: PairMatrix, policy: Integers, values: Floats, noise: float) -> float:
+def error_bound(matrix: PairMatrix, policy: Integers, values: Floats, noise: float, cut: float = 0.0) -> float:
     """How far `values` can be from the optimum, if `noise` covers their residual and twice an advantage's rounding.
 
     The optimum less `values` is the optimal value of the model that pays their advantages. Paying 2 * noise more on
     each step and solving roughly gives a W with T (values + W) <= values + W, which is then checked.
+    `cut` is how far the model itself may be off in one step.
     """
     steps = solve_chain(matrix.moves[policy], np.ones(len(policy)))
     if not 0.5 < steps.min() <= steps.max() < LONGEST:
@@ -83,7 +87,7 @@ def error_bound(matrix: PairMatrix, policy: Integers, values: Floats, noise: flo
     advantages = matrix.advantages(values)
     # A loop of zero mean would collect the extra pay for ever, so it is merged too.
     labels, inside = end_components(matrix, np.abs(advantages) <= 4 * noise)
-    gaps = merge(replace(matrix, rewards=advantages + 2 * noise), labels, inside)
+    gaps = merge(replace(matrix, rewards=advantages + 2 * noise + cut), labels, inside)
     start = way_out(gaps) if inside.any() else policy[np.argsort(labels)]
     try:
         _, lacking, _ = policy_iteration(gaps, start, noise / 2, 100, LOOK_AHEAD)
@@ -91,7 +95,7 @@ def error_bound(matrix: PairMatrix, policy: Integers, values: Floats, noise: flo
         return np.inf
     if not gaps.advantages(lacking).max() <= noise:
         return np.inf
-    return max(float(lacking.max()), 0.0) + noise * float(steps.max())
+    return max(float(lacking.max()), 0.0) + (noise + cut) * float(steps.max())
 
 
 def prefer_first(

@@ -19,6 +19,7 @@ from gym_tdmc.any_env.arguments import checked_arguments, parameter_types
 from gym_tdmc.any_env.copying import faithful
 from gym_tdmc.any_env.interface import explaining_old_steps
 from gym_tdmc.making import make_env
+from gym_tdmc.recipes import packed, recipe_of, unpacked
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.core.algorithms import check_settings
 from tdmc_agents.core.budget import Budget
@@ -43,7 +44,13 @@ def _isolated(method: F) -> F:
 
 def _needs_digits(space: gym.Space[Any]) -> bool:
     """Whether SB3 cannot one-hot encode a space as it is."""
+    if isinstance(space, gym.spaces.Box):
+        return space.shape == () and space.dtype.kind in "iu"
     return isinstance(space, gym.spaces.Tuple | gym.spaces.Dict) or bool(np.any(getattr(space, "start", 0)))
+
+
+def _first_action(env: gym.Env[Any, Any]) -> int:
+    return int(env.action_space.start) if isinstance(env.action_space, gym.spaces.Discrete) else 0
 
 
 def _digits(indexer: Indexer, obs: Any) -> NDArray[np.int64]:
@@ -64,6 +71,17 @@ class _Digits(gym.ObservationWrapper[Any, Any, Any]):
 
     def observation(self, observation: Any) -> Any:
         return _digits(self.indexer, observation)
+
+
+class _FromZero(gym.ActionWrapper[Any, Any, Any]):
+    """SB3 takes the number of a network's output for the action."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.first, self.action_space = _first_action(env), gym.spaces.Discrete(env.action_space.n)
+
+    def action(self, action: Any) -> Any:
+        return action + self.first
 
 
 class _Bookkeeper(Callback):
@@ -101,6 +119,8 @@ class DQN(sb3.DQN):
     """More can change how sums are rounded, and so the result. Many seeds make better use of the cores."""
     plain_env: Any = None
     _indexer: Indexer | None = None
+    _first_action = 0
+    _packed_recipe: tuple[Any, Any] = (None, {})
 
     def __init__(self, env: Any = None, policy: Any = "MlpPolicy", *, env_args: Any = None, **settings: Any) -> None:
         check_settings(type(self), settings)
@@ -111,6 +131,7 @@ class DQN(sb3.DQN):
         if isinstance(env, gym.Env):
             self.plain_env = env
             self._indexer = Indexer(env.observation_space) if _needs_digits(env.observation_space) else None
+            self._first_action = _first_action(env)
         super().__init__(policy, env, **settings)
 
     _setup_model = _isolated(sb3.DQN._setup_model)
@@ -119,9 +140,10 @@ class DQN(sb3.DQN):
 
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> Any:
-        if not (isinstance(env, gym.Env) and _needs_digits(env.observation_space)):
+        if not (isinstance(env, gym.Env) and (_needs_digits(env.observation_space) or _first_action(env))):
             return sb3.DQN._wrap_env(env, verbose, monitor_wrapper)
-        wrapped: Any = sb3.DQN._wrap_env(_Digits(env), verbose, monitor_wrapper)
+        env = _Digits(env) if _needs_digits(env.observation_space) else env
+        wrapped: Any = sb3.DQN._wrap_env(_FromZero(env) if _first_action(env) else env, verbose, monitor_wrapper)
         wrapped.buf_obs[None] = wrapped.buf_obs[None].view(DigitArray)
         return wrapped
 
@@ -129,6 +151,16 @@ class DQN(sb3.DQN):
         env = make_env(env)
         super().set_env(env, force_reset)
         self.plain_env = env
+
+    @property
+    def env_recipe(self) -> dict[str, Any] | None:
+        """As a tabular agent's."""
+        return unpacked(*self._packed_recipe) if self.plain_env is None else recipe_of(self.plain_env)
+
+    def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
+        """As SB3's, with a recipe for the environment."""
+        self._packed_recipe = packed(self.env_recipe)
+        super().save(path, exclude, include)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "plain_env", "_isolation"]
@@ -204,11 +236,14 @@ class DQN(sb3.DQN):
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> Any:
-        if isinstance(observation, DigitArray):
-            observation = np.asarray(observation)
-        elif self._indexer is not None and observation is not self._last_obs:
-            observation = _digits(self._indexer, observation)
-        return super().predict(observation, state, episode_start, deterministic)
+        if isinstance(observation, DigitArray) or observation is self._last_obs:  # from its own vector environment
+            observation = np.asarray(observation) if isinstance(observation, DigitArray) else observation
+            return super().predict(observation, state, episode_start, deterministic)
+        action, state = super().predict(self._as_input(observation), state, episode_start, deterministic)
+        return np.asarray(action + self._first_action), state
+
+    def _as_input(self, observation: Any) -> Any:
+        return observation if self._indexer is None else _digits(self._indexer, observation)
 
     @property
     @_isolated

@@ -17,7 +17,7 @@ from tdmc_agents.storage.encoding import SCHEDULES
 
 
 class DigitArray(np.ndarray[Any, Any]):
-    """Observations that DQN's own vector environment has turned into the digits that its network reads."""
+    """Observations that DQN's own vector environment has turned into what its network reads."""
 
 
 CLASSES = {"Budget": Budget, "DigitArray": DigitArray, "Episodes": Episodes, "Indexer": Indexer, **SCHEDULES}

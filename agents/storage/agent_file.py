@@ -13,6 +13,7 @@ import numpy as np
 from gym_tdmc.checks import checked_number
 from gym_tdmc.compiler.fields import Table
 from gym_tdmc.compiler.struct import Struct, check_stored, saved_fields, state_of
+from gym_tdmc.recipes import packed, unpacked
 from gym_tdmc.spaces import Indexer, described_space
 from tdmc_agents.core.algorithms import ALGORITHMS, check_settings, default_settings
 from tdmc_agents.core.budget import Budget
@@ -66,13 +67,15 @@ def write(
     members |= {f"episodes/{name}": getattr(rule.episodes, name) for name in COLUMNS}
     tables = {name: value for name, value in settings.items() if isinstance(value, np.ndarray)}
     members |= {f"settings/{name}": table for name, table in tables.items()}
+    recipe, model = packed(position.recipe)
+    members |= {f"env/{name}": array for name, array in model.items()}
     header = {
         "class": type(rule).__name__,
         "settings": encode({name: value for name, value in settings.items() if name not in tables}),
-        "observation_space": observations.describe(),
-        "action_space": actions.describe() | {"dtype": str(actions.space.dtype)},
+        "observation_space": observations.describe(exactly=True),
+        "action_space": actions.describe(exactly=True),
         "budget": budget and {"steps": budget.steps, "episodes": budget.episodes},
-        "env": position.recipe,
+        "env": recipe,
         "env_seed": position.next_seed,
         "world": world and {"class": world.kind, "id": world.id},
         "observing": position.observing,
@@ -170,7 +173,8 @@ class AgentFile:
         state = {names.WORLD.get(name, name): value for name, value in self._section("world/").items()}
         seed = seed if seed is None or seed > 2**62 else checked_number("env_seed", seed, int, 0)
         stored = world and StoredWorld(world["class"], world["id"], state)
-        return SavedPosition(stored, self.header["env"], seed, bool(self.header["observing"]))
+        recipe = unpacked(self.header["env"], self._section("env/"))
+        return SavedPosition(stored, recipe, seed, bool(self.header["observing"]))
 
     def state_for(self, rule: Rule) -> dict[str, Any]:
         """What `restore` needs: the members by their paths, over the fields of a new agent."""

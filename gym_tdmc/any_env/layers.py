@@ -5,7 +5,7 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +15,7 @@ from gym_tdmc.mdp.columns import state_index
 from gym_tdmc.spaces import Indexer
 
 Env = gym.Env[Any, Any]
+Method = TypeVar("Method", bound=Callable[..., Any])
 NO_PART_IN_A_STEP = ("__", "render", "_render", "close", "batch_space", "class_name")
 
 
@@ -32,10 +33,23 @@ def time_limit(env: Env) -> Any:
     return min(limits, default=math.inf)
 
 
-def mask_method(env: Env) -> Callable[[], Any] | None:
-    """The `action_masks` method by which an environment for sb3-contrib says what is legal now, if it has one."""
-    methods = (getattr(layer, "action_masks", None) for layer in layers(env))
-    return next(filter(callable, methods), None)
+def repeats_info(method: Method) -> Method:
+    """Mark an `action_masks` method that says no more than `info["action_mask"]` and the model do."""
+    vars(method)["repeats_info"] = True
+    return method
+
+
+def own_mask_method(layer: Any, repeating: bool = False) -> Callable[[], Any] | None:
+    method = getattr(layer, "action_masks", None)
+    return method if callable(method) and (repeating or not hasattr(method, "repeats_info")) else None
+
+
+def mask_method(env: Env, repeating: bool = False) -> Callable[[], Any] | None:
+    """The `action_masks` method by which an environment for sb3-contrib says what is legal now, if it has one.
+
+    One that `repeats_info` counts only with `repeating`, for a caller that does not read the info.
+    """
+    return next(filter(None, (own_mask_method(layer, repeating) for layer in layers(env))), None)
 
 
 def class_name(layer: Any) -> str:

@@ -101,14 +101,15 @@ def _info_of(infos: Any, copy: int) -> dict[str, Any]:
 class Copies:
     """Resets and steps a vector environment, and tells what each copy did. `masks` asks for `action_masks()`."""
 
-    def __init__(self, env: Any, masks: bool) -> None:
+    def __init__(self, env: Any, masks: bool, repeating: bool = False) -> None:
+        self.repeating = repeating
         self.env, self.n, self.is_sb3 = env, env.num_envs, not isinstance(env, VectorEnv)
         self.holder = vector_layers(env)[-1]
         self.has_masks = masks and self._has_masks()
 
     def _has_masks(self) -> bool:
         if copies := local_copies(self.env):
-            return all(map(mask_method, copies))
+            return all(mask_method(each, self.repeating) for each in copies)
         if self.is_sb3:
             return self.env.has_attr("action_masks")
         return hasattr(self.holder, "call") and all(self.holder.call("has_wrapper_attr", "action_masks"))

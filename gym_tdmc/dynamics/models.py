@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.any_env.copying import NotCopyableError, single_env
-from gym_tdmc.any_env.layers import layers, methods_of, replaced_method
+from gym_tdmc.any_env.layers import layers, methods_of, own_mask_method, replaced_method
 from gym_tdmc.any_env.registry import in_library, known_env, known_wrapper, nearest_declared
 from gym_tdmc.dynamics.base import WrapperTwin
 from gym_tdmc.dynamics.own_table import read_own_table
@@ -78,7 +78,7 @@ def read_model(env: Any) -> tuple[TabularMDP, bool]:
             "Use an agent that learns from experience, such as QLearning."
         )
     for layer in every:
-        unread = callable(getattr(layer, "action_masks", None)) and (declared or layer is not base)
+        unread = own_mask_method(layer) and (declared or layer is not base)
         if reason := _foreign(layer) or (unread and f"{type(layer).__name__}.action_masks() may forbid some actions"):
             plain = "TabularMDP.from_P(env.unwrapped.P, env.unwrapped.initial_state_distrib)"
             advice = f"plan on {plain}" if layer is base else "plan on the environment inside it, such as env.unwrapped"

@@ -59,12 +59,13 @@ def read_own_table(env: Any) -> tuple[TabularMDP, bool]:
 
 def _table(env: Any) -> TabularMDP:
     sizes = Indexer(env.observation_space).size, Indexer(env.action_space).size
+    spaces: dict[str, Any] = {"state_space": env.observation_space, "action_space": env.action_space}
     if not hasattr(env, "R") or isinstance(env.P, dict) or np.array(env.P, object).ndim != 3:
-        return TabularMDP.from_outcomes(**read_P(env.P, sizes[1], sizes[0]))
+        return TabularMDP.from_outcomes(**read_P(env.P, sizes[1], sizes[0]), **spaces)
     mdp = TabularMDP.from_arrays(env.P, env.R)
     if (mdp.n_states, mdp.n_actions) != sizes:
         raise ValueError(f"P has {mdp.n_states} states and {mdp.n_actions} actions, and the spaces have {sizes}")
-    return mdp
+    return dataclasses.replace(mdp, **spaces)
 
 
 def _declared_start(env: Any) -> Any:

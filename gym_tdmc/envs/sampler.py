@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gym_tdmc.mdp.model import TabularMDP
 
@@ -30,6 +32,17 @@ class Sampler:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sampler, (self.mdp,)
+
+    @cached_property
+    def contrib_masks(self) -> NDArray[np.bool_] | None:
+        """Each state's mask as sb3-contrib reads it, by digits, or else with a flag for each action."""
+        actions = self.mdp.action_indexer
+        if self.masks is None:
+            return None
+        if (by_parts := actions.masks_by_parts(self.mdp.available)) is not None:
+            return by_parts
+        # With as many digit values as actions, a flag for each action would be read as flags for the digits.
+        return None if sum(actions.shape) == actions.size else self.mdp.available
 
     def start(self, uniform: float) -> int:
         position = bisect_right(self._start_totals, uniform)

@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_tdmc.any_env.layers import repeats_info
 from gym_tdmc.envs.editable import EditableP
 from gym_tdmc.envs.rendering import Picture, describe
 from gym_tdmc.envs.sampler import Sampler
@@ -22,16 +23,30 @@ from gym_tdmc.spaces import unseeded
 Factory = TypeVar("Factory", bound=Callable[..., "TabularEnv"])
 
 
+class _MaskMethod:
+    """sb3-contrib's `action_masks()`. Like `info["action_mask"]`, it is there only if the model has masks."""
+
+    def __get__(self, env: TabularEnv | None, owner: type | None = None) -> Any:
+        if env is None:
+            return self
+        env._took_edits(env.s)
+        if env._sampler.contrib_masks is None:
+            raise AttributeError("This environment has no action_masks(), as its model has no masks that it can give")
+        return env._action_masks
+
+
 class TabularEnv(gym.Env[Any, Any]):
     """An environment that samples a model, given as a `TabularMDP` or as the path of a CSV.
 
     `reset` and `step` each draw one uniform number from `np_random`, as the toy-text environments do;
     `reset(options={"state": s})` draws none. Observations and actions are elements of the model's spaces.
     `P`, `lastaction` and the current state `s` go by their numbers.
-    `info` has `"prob"`, and `"action_mask"` if some state offers only some of the actions.
+    `info` has `"prob"`, and `"action_mask"` if some state offers only some of the actions. Then there is also
+    a method `action_masks()`, for sb3-contrib.
     """
 
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 4}  # noqa: RUF012
+    action_masks = _MaskMethod()
 
     def __init__(self, mdp: TabularMDP | str | os.PathLike[str], render_mode: str | None = None) -> None:
         if render_mode is not None and render_mode not in self.metadata["render_modes"]:
@@ -135,6 +150,12 @@ class TabularEnv(gym.Env[Any, Any]):
         if self._picture is None or self._picture.mdp is not mdp:
             self._picture = Picture(mdp)
         return self._picture.frame(self.s)
+
+    @repeats_info
+    def _action_masks(self) -> NDArray[np.bool_]:
+        self._took_edits(self.s)
+        masks = self._sampler.contrib_masks
+        return np.ones(sum(self._sampler.mdp.action_indexer.shape), bool) if masks is None else masks[self.s].copy()
 
     def _state_number(self, state: Any) -> int:
         """A whole number is the state's number, whatever the space. A name and any other observation serve too."""

@@ -19,10 +19,10 @@ _ROWS_AT_A_TIME = 100_000
 
 
 def write_csv(mdp: Outcomes, path: str | os.PathLike[str]) -> None:
-    if mdp.grid is not None:
+    if left_out := _left_out(mdp):
         warnings.warn(
-            f"A CSV has no place for a map, so the model in {path} will not be drawn as a grid. "
-            "`dataclasses.replace(model, grid=...)` puts the map back after reading.",
+            f"A CSV has no place for {' or for '.join(left_out.values())}. After reading {path}, "
+            f"`dataclasses.replace(model, {', '.join(f'{field}=...' for field in left_out)})` puts that back.",
             stacklevel=3,
         )
     states, actions = np.divmod(mdp.outcome_pairs(), mdp.n_actions)
@@ -51,6 +51,18 @@ def write_csv(mdp: Outcomes, path: str | os.PathLike[str]) -> None:
         for first in range(0, len(states), _ROWS_AT_A_TIME):
             block = [column[first : first + _ROWS_AT_A_TIME].tolist() for column in columns]
             writer.writerows([*row, *padding] for row in zip(*block, strict=True))
+
+
+def _left_out(mdp: Outcomes) -> dict[str, str]:
+    """The fields that the model uses and a file cannot hold, each in words."""
+    fields = {
+        "grid": (mdp.grid, "a map, so the model will not be drawn as a grid"),
+        "state_space": (not mdp.state_indexer.is_plain, "a space of states, which are written by their numbers"),
+        "action_space": (not mdp.action_indexer.is_plain, "a space of actions, which are written by their numbers"),
+        "masked": (mdp.masked, "the outcomes of actions that are not offered"),
+        "lost_probability": (mdp.lost_probability, "the probability that was lost"),
+    }
+    return {name: words for name, (is_used, words) in fields.items() if is_used}
 
 
 def _cells(names: tuple[str, ...] | None, count: int) -> NDArray[Any]:

@@ -191,7 +191,7 @@ class TabularMDP(Outcomes):
         return cls.env_reader(env, **(env_args or {}))
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
-        """Write a file from which `from_csv` gives this model back exactly. Only `grid` is left out, with a warning."""
+        """Write a file from which `from_csv` gives this model back exactly, or warn of the fields that are left out."""
         write_csv(self, path)
 
     def to_P(self) -> Transitions:
@@ -240,13 +240,14 @@ class TabularMDP(Outcomes):
         masked = self.masked and self.masked._replace(rewards=np.asarray(rewards(self.masked)))
         return replace(self, rewards=np.asarray(rewards(self.lists)), masked=masked)
 
+    @property
+    def numbers(self) -> list[NDArray[Any]]:
+        """All the numbers that the model holds, by which two are told apart."""
+        return [np.array(self.lost_probability), self.start, *self.lists, *(self.masked or ())]
+
     def behaves_as(self, other: TabularMDP) -> bool:
         """Whether the two are equal but for their names and maps."""
-
-        def arrays(mdp: TabularMDP) -> list[Any]:
-            return [mdp.lost_probability, mdp.start, *mdp.lists, *(mdp.masked or ())]
-
-        ours, theirs = arrays(self), arrays(other)
+        ours, theirs = self.numbers, other.numbers
         return self.has_spaces_of(other) and len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
     def has_spaces_of(self, other: TabularMDP) -> bool:

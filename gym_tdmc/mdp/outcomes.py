@@ -115,12 +115,12 @@ class Outcomes:
         return np.repeat(np.arange(self.n_states * self.n_actions), np.diff(self.offsets))
 
     def state_label(self, state: int) -> str:
-        """The state's name, or its number if states have no names."""
-        return str(state) if self.state_names is None else self.state_names[state]
+        """The state's name, or else its observation as text."""
+        return self.state_indexer.label(state) if self.state_names is None else self.state_names[state]
 
     def action_label(self, action: int) -> str:
-        """The action's name, or its number if actions have no names."""
-        return str(action) if self.action_names is None else self.action_names[action]
+        """The action's name, or else the action as text."""
+        return self.action_indexer.label(action) if self.action_names is None else self.action_names[action]
 
 
 M = TypeVar("M", bound=Outcomes)

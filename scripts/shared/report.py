@@ -51,7 +51,7 @@ def _beside_optimum(mdp: TabularMDP, policy: Any, gamma: float, horizon: int | N
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # its bound sets the digits
         best, bound = yardstick.optimum, yardstick.error_bound
     value = float(yardstick.value(policy))
-    terms = float(Yardstick(mdp.with_rewards(np.abs(mdp.rewards)), gamma, horizon).value(policy))
+    terms = float(Yardstick(mdp.with_rewards(lambda each: np.abs(each.rewards)), gamma, horizon).value(policy))
     error = max(bound, ROUNDING * terms if math.isfinite(terms) else 0)
     shown = number_text(value, error, DIGITS) if math.isfinite(value) else str(value).replace("nan", "undefined")
     return shown, number_text(best, bound, DIGITS)

@@ -37,9 +37,9 @@ def _fit(agent: Any, run: Run) -> tuple[bool, bool]:
         env: Any = run.make_env().unwrapped
     except ValueError:
         return False, False
-    known = (getattr(agent, "env_recipe", None) or {}).get("model", {})
-    same = (tuple(known[kind] or ()) == (getattr(env.mdp, kind) or ()) for kind in ("state_names", "action_names"))
-    return env.observation_space == agent.observation_space, not known or all(same)
+    known = (agent.env_recipe or {}).get("model", env.mdp)
+    same = (getattr(known, kind) == getattr(env.mdp, kind) for kind in ("state_names", "action_names"))
+    return env.observation_space == agent.observation_space, all(same)
 
 
 def as_agent_knows(agent: Any, run: Run) -> Run:
