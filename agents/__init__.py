@@ -2,6 +2,7 @@
 
 import gym_tdmc  # noqa: F401  (registers the environments)
 from gym_tdmc.compiler.fields import Table, Variable
+from gym_tdmc.compiler.settings import Setting
 from tdmc_agents.bases.agent import Agent
 from tdmc_agents.bases.control import ControlAgent
 from tdmc_agents.bases.prediction import PredictionAgent
@@ -9,7 +10,6 @@ from tdmc_agents.core.algorithms import ALGORITHMS, algorithm
 from tdmc_agents.core.exploration import UCB, EpsilonGreedy, Exploration, Softmax
 from tdmc_agents.core.reserved import override
 from tdmc_agents.core.schedules import Exponential, Linear, VisitCount
-from tdmc_agents.core.settings import Setting
 from tdmc_agents.many.compare import compare
 from tdmc_agents.many.train_many import train_many
 from tdmc_agents.measures import Measure, Scale, Score, register_measure

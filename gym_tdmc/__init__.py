@@ -3,9 +3,11 @@
 from gym_tdmc import declarations
 from gym_tdmc.any_env.registry import declare_env, declare_wrapper
 from gym_tdmc.compiler.fields import Size, Table, Variable
+from gym_tdmc.compiler.settings import Setting
 from gym_tdmc.dynamics.base import Constant, Dynamics, NotCompilableError, WrapperTwin
 from gym_tdmc.dynamics.models import model_of
 from gym_tdmc.envs.registration import register_envs
+from gym_tdmc.envs.simulator import Simulator
 from gym_tdmc.envs.tabular import TabularEnv
 from gym_tdmc.mdp.maps import GridLayout
 from gym_tdmc.mdp.model import TabularMDP
@@ -18,6 +20,8 @@ __all__ = [
     "GridLayout",
     "NotCompilableError",
     "RewardDevaluation",
+    "Setting",
+    "Simulator",
     "Size",
     "StartIn",
     "Table",

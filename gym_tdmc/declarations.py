@@ -3,7 +3,7 @@
 from gymnasium.wrappers import TimeLimit
 
 from gym_tdmc.any_env.registry import declare_env, declare_wrapper
-from gym_tdmc.dynamics.twins import recorders, toy_text
+from gym_tdmc.dynamics.twins import recorders, simulated, toy_text
 from gym_tdmc.dynamics.twins.acrobot import AcrobotDynamics
 from gym_tdmc.dynamics.twins.blackjack import BlackjackDynamics
 from gym_tdmc.dynamics.twins.cartpole import CartPoleDynamics
@@ -11,8 +11,7 @@ from gym_tdmc.dynamics.twins.cells import Cells
 from gym_tdmc.dynamics.twins.devaluation import Devaluation
 from gym_tdmc.dynamics.twins.mountain_car import MountainCarDynamics
 from gym_tdmc.dynamics.twins.table import TableDynamics
-from gym_tdmc.dynamics.twins.two_step import TwoStepDynamics
-from gym_tdmc.envs import tabular, two_step
+from gym_tdmc.envs import simulator, tabular
 from gym_tdmc.wrappers import Discretize, RewardDevaluation, StartIn, devaluation, start
 
 TOY_TEXT, CONTROL = "gymnasium.envs.toy_text", "gymnasium.envs.classic_control"
@@ -31,7 +30,13 @@ def declare_envs() -> None:
     declare_env(f"{CONTROL}.acrobot.AcrobotEnv", twin=AcrobotDynamics)
     declare_env(f"{CONTROL}.cartpole.CartPoleEnv", twin=CartPoleDynamics)
     declare_env(f"{CONTROL}.mountain_car.MountainCarEnv", twin=MountainCarDynamics)
-    declare_env(two_step.TwoStepEnv, twin=TwoStepDynamics, settings=two_step.settings_of)
+    declare_env(
+        simulator.Simulator,
+        twin=simulated.Simulated,
+        masks=simulated.masks_of,
+        settings=simulator.settings_of,
+        subclasses=True,
+    )
     declare_env(
         tabular.TabularEnv,
         twin=TableDynamics,

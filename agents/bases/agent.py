@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from gym_tdmc.any_env.vectors import Arrival
 from gym_tdmc.checks import checked_number, one_of
+from gym_tdmc.compiler.settings import option
 from gym_tdmc.making import EnvSource
 from tdmc_agents.bases.callback_forms import as_callbacks
 from tdmc_agents.bases.in_environment import checked_env
@@ -27,7 +28,6 @@ from tdmc_agents.core.learner import Learner
 from tdmc_agents.core.reserved import FOR_RULES, named_by_users
 from tdmc_agents.core.rule import Clock, Episode, Rule
 from tdmc_agents.core.schedules import Rate, VisitCount
-from tdmc_agents.core.settings import option
 from tdmc_agents.drivers.observed import ObservedDriver
 from tdmc_agents.drivers.off_task import Rest, Revaluation, shares
 from tdmc_agents.drivers.policy_reader import PolicyReader

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from gym_tdmc.checks import checked_number, one_of
 from gym_tdmc.compiler.fields import Part, Table, Variable
+from gym_tdmc.compiler.settings import Option, option
 from gym_tdmc.dynamics.models import known_masks
 from tdmc_agents.bases.agent import Agent, Tables
 from tdmc_agents.core.exploration import EpsilonGreedy, Exploration
 from tdmc_agents.core.schedules import Linear
-from tdmc_agents.core.settings import Option, option
 from tdmc_agents.drivers.position import Position
 
 EPSILON_KEYWORDS = ("exploration_initial_eps", "exploration_final_eps", "exploration_fraction")

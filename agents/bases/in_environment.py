@@ -10,10 +10,10 @@ import numpy as np
 
 from gym_tdmc.any_env.vectors import is_vector, normalizers
 from gym_tdmc.checks import checked_number
+from gym_tdmc.compiler.settings import option
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.making import EnvSource, make_env
 from gym_tdmc.spaces import Indexer
-from tdmc_agents.core.settings import option
 from tdmc_agents.core.with_settings import WithSettings
 from tdmc_agents.drivers.position import TRAINING, Position, child_seed
 

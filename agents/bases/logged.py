@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gym_tdmc.checks import checked_number
+from gym_tdmc.compiler.settings import option
 from tdmc_agents.bases.in_environment import InEnvironment
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.callback import Callback
-from tdmc_agents.core.settings import option
 from tdmc_agents.logs.logger import Logger, run_folder, write_hyperparameters
 from tdmc_agents.logs.reporting import Statistics
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from gym_tdmc.any_env.layers import mask_method
 from gym_tdmc.any_env.vectors import local_copies
 from gym_tdmc.compiler.fields import Table
+from gym_tdmc.compiler.settings import option
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.bases.agent import Agent, Tables
-from tdmc_agents.core.settings import option
 
 
 def greedy_policy_of(model: Any, observations: Indexer, actions: Indexer) -> NDArray[np.int64]:

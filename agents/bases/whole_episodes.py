@@ -1,8 +1,8 @@
 """What the Monte Carlo agents share: a record of the episode, with a cap."""
 
 from gym_tdmc.compiler.fields import Part
+from gym_tdmc.compiler.settings import SizeSetting
 from tdmc_agents.bases.agent import Agent
-from tdmc_agents.core.settings import SizeSetting
 from tdmc_agents.memory.steps import Steps
 
 

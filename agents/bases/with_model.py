@@ -6,10 +6,10 @@ from typing import Any
 from gym_tdmc.checks import checked_number
 from gym_tdmc.compiler.batch import Batch
 from gym_tdmc.compiler.fields import Part
+from gym_tdmc.compiler.settings import Setting, option
 from gym_tdmc.compiler.struct import restore, state_of
 from tdmc_agents.bases.control import ControlAgent
 from tdmc_agents.core.rule import NEVER
-from tdmc_agents.core.settings import Setting, option
 from tdmc_agents.memory.learned_model import LearnedModel
 
 FIRST_CAPACITY = 200_000

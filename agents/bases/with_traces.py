@@ -4,8 +4,8 @@ from typing import Any
 
 from gym_tdmc.checks import one_of
 from gym_tdmc.compiler.fields import Part, Variable
+from gym_tdmc.compiler.settings import Setting, option
 from tdmc_agents.bases.control import ControlAgent
-from tdmc_agents.core.settings import Setting, option
 from tdmc_agents.memory.traces import Traces
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from gym_tdmc.compiler.fields import Field
 from gym_tdmc.compiler.identity import is_ours, names_in
-from tdmc_agents.core.settings import Keyword
+from gym_tdmc.compiler.settings import Keyword
 
 F = TypeVar("F")
 HOOKS = ("update", "begin_episode", "end_episode", "notice", "preference", "revise", "replay")

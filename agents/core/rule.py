@@ -10,11 +10,12 @@ from gym_tdmc.compiler.batch import Batch
 from gym_tdmc.compiler.fields import Part, Size, Table, Variable
 from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.identity import users_methods
+from gym_tdmc.compiler.settings import Setting
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.compiler.struct import Struct, restore
 from tdmc_agents.core.episodes import Episodes
+from tdmc_agents.core.fill_setting import FillSetting
 from tdmc_agents.core.schedules import Rate
-from tdmc_agents.core.settings import FillSetting, Setting
 
 NEVER = 2**62
 """A count that no run reaches."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 from numbers import Number
 from typing import Any, ClassVar
@@ -10,12 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gym_tdmc.compiler.fields import Field, Table
+from gym_tdmc.compiler.settings import Keyword, Option, declare_settings, is_setting, keywords_of
 from gym_tdmc.compiler.struct import Struct
 from tdmc_agents.core.algorithms import ALGORITHMS, OTHER_NAMES, advice_for, resembles_a_setting
 from tdmc_agents.core.reserved import check_names, named_by_users
 from tdmc_agents.core.rule import Rule
 from tdmc_agents.core.schedules import Linear, Sampled, VisitCount
-from tdmc_agents.core.settings import Keyword, Option, Setting
 
 
 def _owns(base: type, key: str) -> bool:
@@ -36,29 +35,16 @@ class WithSettings(Rule):
     _keywords: ClassVar[dict[str, Keyword]] = {}
 
     def __init_subclass__(cls, name: str | None = None) -> None:
-        annotations = inspect.get_annotations(cls)
-        for key, value in list(vars(cls).items()):
-            declared: Any
-            is_number = type(value) in (bool, int, float) and not key.startswith("_") and key != "tabular"
-            is_field = is_number or isinstance(value, Field)
+        for key, value in vars(cls).items():
+            is_field = (is_setting(key, value) and key != "tabular") or isinstance(value, Field)
             if is_field and key not in cls._keywords and any(_owns(base, key) for base in cls.__mro__[1:]):
                 raise TypeError(
                     f"{cls.__name__} cannot declare {key!r}, which agents already use. Choose another name."
                 )
-            if isinstance(value, Keyword):
-                continue
-            if key in cls._keywords:
-                declared = copy.copy(cls._keywords[key])
-                declared.default = value
-            elif is_number:
-                declared = Setting(float(value) if annotations.get(key) in (float, "float") else value)
-            else:
-                continue
-            setattr(cls, key, declared)
+        declare_settings(cls, besides=["tabular"])
         check_names(cls)
         super().__init_subclass__()
-        keys = dict.fromkeys(key for base in reversed(cls.__mro__) for key in vars(base))
-        cls._keywords = {key: member for key in keys if isinstance(member := getattr(cls, key, None), Keyword)}
+        cls._keywords = keywords_of(cls)
         kind = inspect.Parameter
         keywords = [kind(key, kind.KEYWORD_ONLY, default=keyword.default) for key, keyword in cls._keywords.items()]
         cls.__signature__ = inspect.Signature(

@@ -21,7 +21,7 @@ from gym_tdmc.any_env.randomness import GlobalStreams, may_draw_globally
 from gym_tdmc.any_env.vectors import Arrival, Copies, is_vector, local_copies, only_copy, single_spaces, vector_layers
 from gym_tdmc.compiler.struct import restore, state_of
 from gym_tdmc.dynamics.base import NotCompilableError
-from gym_tdmc.dynamics.world import World, footprint
+from gym_tdmc.dynamics.world import World, footprint, without_constants
 from gym_tdmc.recipes import recipe_of
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.core.rule import Rule
@@ -64,7 +64,7 @@ class StoredWorld(NamedTuple):
 
     @classmethod
     def of(cls, env: Env, state: dict[str, Any]) -> StoredWorld:
-        return cls(type(env.unwrapped).__name__, getattr(env.unwrapped.spec, "id", None), state)
+        return cls(type(env.unwrapped).__name__, getattr(env.unwrapped.spec, "id", None), without_constants(env, state))
 
     def put_into(self, env: Any) -> World | None:
         """The environment's twin in this state, or None if it is another environment. `env` is only read."""

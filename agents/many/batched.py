@@ -15,6 +15,7 @@ from gym_tdmc.compiler.batch import Batch
 from gym_tdmc.compiler.fields import Part
 from gym_tdmc.compiler.identity import is_ours
 from gym_tdmc.compiler.native import Native
+from gym_tdmc.compiler.settings import Setting
 from gym_tdmc.compiler.struct import state_of
 from gym_tdmc.dynamics.base import NotCompilableError
 from gym_tdmc.dynamics.twins.table import TableDynamics
@@ -23,7 +24,6 @@ from tdmc_agents.bases.agent import Agent
 from tdmc_agents.bases.control import EPSILON_KEYWORDS, ControlAgent
 from tdmc_agents.core.algorithms import check_settings
 from tdmc_agents.core.budget import Budget
-from tdmc_agents.core.settings import Setting
 from tdmc_agents.drivers.compiled import Loop, Pace, PairedLoops
 from tdmc_agents.drivers.off_task import Rest, Revaluation, shares
 from tdmc_agents.drivers.policy_reader import PolicyQuery

@@ -10,10 +10,10 @@ import numpy as np
 from gym_tdmc.checks import checked_number
 from gym_tdmc.compiler.batch import Batch
 from gym_tdmc.compiler.fields import Table
+from gym_tdmc.compiler.settings import Setting
 from tdmc_agents.bases.control import EPSILON_KEYWORDS, ControlAgent
 from tdmc_agents.core.rule import Rule
 from tdmc_agents.core.schedules import Rate
-from tdmc_agents.core.settings import Setting
 
 EXPLORING = ("exploration", *EPSILON_KEYWORDS)
 

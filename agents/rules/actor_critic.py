@@ -3,10 +3,10 @@
 from typing import Any
 
 from gym_tdmc.compiler.fields import Table
+from gym_tdmc.compiler.settings import Setting
 from tdmc_agents.bases.agent import Tables
 from tdmc_agents.bases.control import ControlAgent
 from tdmc_agents.core.exploration import Softmax
-from tdmc_agents.core.settings import Setting
 
 
 class ActorCritic(ControlAgent, name="actor-critic"):

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from gym_tdmc.compiler.fields import Table, Variable
+from gym_tdmc.compiler.settings import Setting
 from tdmc_agents.bases.with_model import WithModel
-from tdmc_agents.core.settings import Setting
 from tdmc_agents.rules.q_learning import QLearning
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gym_tdmc.compiler.fields import Table, Variable
+from gym_tdmc.compiler.settings import Setting
 from tdmc_agents.bases.control import ControlAgent
 from tdmc_agents.core.exploration import Softmax
-from tdmc_agents.core.settings import Setting
 
 
 class ValueFreeHabit(ControlAgent, name="value-free-habit"):

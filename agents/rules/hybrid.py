@@ -3,10 +3,10 @@
 from typing import Any
 
 from gym_tdmc.compiler.fields import Table, Variable
+from gym_tdmc.compiler.settings import Setting
 from tdmc_agents.bases.combined import Combined
 from tdmc_agents.bases.with_traces import WithTraces
 from tdmc_agents.core.exploration import Softmax
-from tdmc_agents.core.settings import Setting
 from tdmc_agents.rules.model_based import ModelBased
 
 

@@ -1,8 +1,8 @@
 """n-step SARSA (Sutton and Barto, equations 7.4 and 7.5)."""
 
 from gym_tdmc.compiler.fields import Part
+from gym_tdmc.compiler.settings import SizeSetting
 from tdmc_agents.bases.control import ControlAgent
-from tdmc_agents.core.settings import SizeSetting
 from tdmc_agents.memory.steps import Steps
 
 

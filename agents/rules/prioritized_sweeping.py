@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gym_tdmc.compiler.fields import Part
+from gym_tdmc.compiler.settings import Setting
 from tdmc_agents.bases.with_model import WithModel
-from tdmc_agents.core.settings import Setting
 from tdmc_agents.memory.priority_queue import PriorityQueue
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from gym_tdmc.compiler.fields import Part
+from gym_tdmc.compiler.settings import Setting, SizeSetting
 from tdmc_agents.bases.prediction import PredictionAgent
-from tdmc_agents.core.settings import Setting, SizeSetting
 from tdmc_agents.memory.steps import Steps
 from tdmc_agents.memory.traces import Traces
 

@@ -5,11 +5,11 @@ from typing import Any, Self
 import numpy as np
 
 from gym_tdmc.compiler.fields import Table
+from gym_tdmc.compiler.settings import Setting
 from gym_tdmc.dynamics.models import read_model
 from tdmc_agents.bases.agent import Tables
 from tdmc_agents.bases.control import ControlAgent
 from tdmc_agents.core.exploration import EpsilonGreedy
-from tdmc_agents.core.settings import Setting
 from tdmc_agents.planning import solve
 
 

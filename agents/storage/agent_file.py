@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,11 @@ def _stored_names(rule: Rule) -> dict[str, str]:
     return {path: listed.get(path, path) for path, _, _ in saved_fields(rule) if path not in left_out}
 
 
+def _is_known(kind: str | None, fields: Iterable[str]) -> bool:
+    """Whether the format names each field of this environment. A user's simulator can have the name of one of those."""
+    return kind in names.KNOWN_WORLDS and not any(path.startswith(names.SIMULATOR) for path in fields)
+
+
 def write(
     path: File,
     rule: Rule,
@@ -62,7 +67,7 @@ def write(
     members = {f"agent/{name}": fields[path] for path, name in _stored_names(rule).items()}
     if world:
         listed = {path: name for name, path in names.WORLD.items()}
-        kept = [path for path in world.state if path in listed or world.kind not in names.KNOWN_WORLDS]
+        kept = [path for path in world.state if path in listed or not _is_known(world.kind, world.state)]
         members |= {f"world/{listed.get(path, path)}": world.state[path] for path in kept}
     members |= {f"episodes/{name}": getattr(rule.episodes, name) for name in COLUMNS}
     tables = {name: value for name, value in settings.items() if isinstance(value, np.ndarray)}
@@ -179,7 +184,8 @@ class AgentFile:
     def state_for(self, rule: Rule) -> dict[str, Any]:
         """What `restore` needs: the members by their paths, over the fields of a new agent."""
         members, stored_names = self._section("agent/"), _stored_names(rule)
-        world = self._section("world/") if (self.header["world"] or {}).get("class") in names.KNOWN_WORLDS else {}
+        world = self._section("world/")
+        world = world if _is_known((self.header["world"] or {}).get("class"), world) else {}
         for section in (members, {name if "." in name else f"world.{name}": value for name, value in world.items()}):
             _check_ranges(section, rule.n_states, rule.n_actions)
         ours: Any = next(base for base in type(rule).__mro__ if is_library(base))

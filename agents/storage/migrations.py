@@ -32,8 +32,11 @@ def _from_1(header: dict[str, Any], arrays: dict[str, Any]) -> Contents:
         "world/turn": "world/start_turn",
     }
     places = "state last_action position speed angle spin steps_fallen shoulder elbow shoulder_spin elbow_spin"
-    places += " just_reset player.cards player.count dealer.cards dealer.count suit face reward_probabilities drawn"
+    places += " just_reset player.cards player.count dealer.cards dealer.count suit face"
     renamed |= {f"world/dynamics.{name}": f"world/{name}" for name in places.split()}
+    if ".TwoStepEnv " in (header["world"] or ""):
+        trial = "state", "reward_probabilities", "drawn"
+        renamed |= {f"world/dynamics.{name}": f"world/dynamics.simulator.{name}" for name in trial}
     indexes = "model.tried model.n_tried model.first_out model.first_in model.next_out model.next_in queue.places"
     dropped = {f"agent/{name}" for name in indexes.split()}
 

@@ -57,14 +57,16 @@ WORLD = {
             *("state", "last_action", "position", "speed", "angle", "spin", "steps_fallen"),
             *("shoulder", "elbow", "shoulder_spin", "elbow_spin", "just_reset"),
             *("player.cards", "player.count", "dealer.cards", "dealer.count", "suit", "face"),
-            *("reward_probabilities", "drawn"),
         )
     },
 }
 """Where an environment is. Its constants are not stored: they are those of the one that it is loaded into."""
 
+SIMULATOR = "dynamics.simulator."
+"""The fields of a `Simulator`, the two-step task's too, are stored under this and their own names."""
+
 KNOWN_WORLDS = (
-    *("TabularEnv", "TwoStepEnv", "FrozenLakeEnv", "CliffWalkingEnv", "TaxiEnv", "BlackjackEnv"),
+    *("TabularEnv", "FrozenLakeEnv", "CliffWalkingEnv", "TaxiEnv", "BlackjackEnv"),
     *("CartPoleEnv", "MountainCarEnv", "AcrobotEnv"),
 )
 """The environments that `WORLD` covers. The twin of any other has its fields stored under their own paths."""

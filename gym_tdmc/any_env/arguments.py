@@ -67,6 +67,9 @@ def parameter_types(creator: Any) -> Types:
             known.setdefault(parameter.name, _taken(parameter, getattr(inspect.unwrap(function), "__globals__", {})))
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             break
+    else:  # the rest of the keywords go to a simulator's settings
+        for name, keyword in getattr(creator, "_keywords", {}).items():
+            known.setdefault(name, {keyword.kind} if hasattr(keyword, "kind") else _implied(keyword.default))
     return {name: taken for name, taken in known.items() if taken}
 
 

@@ -53,6 +53,10 @@ def _uses(cls: type, methods: tuple[str, ...] | frozenset[str]) -> Uses:
     return Uses(frozenset(assigned), frozenset(altered), frozenset(read))
 
 
+def uses_of(cls: type, methods: tuple[str, ...]) -> Uses:
+    return _uses(cls, methods)
+
+
 def assigned_by(cls: type, methods: tuple[str, ...]) -> frozenset[str]:
     return _uses(cls, methods).assigned
 

@@ -23,6 +23,7 @@ class KnownEnv(NamedTuple):
     masks: Any = None
     settings: Any = None
     takes_start: bool = False
+    subclasses: bool = False
 
 
 class KnownWrapper(NamedTuple):
@@ -75,25 +76,30 @@ def declare_env(
     *,
     twin: type[Struct] | None = None,
     model: Callable[[Any], TabularMDP] | None = None,
-    masks: Callable[[Any], NDArray[np.bool_]] | None = None,
+    masks: Callable[[Any], NDArray[np.bool_] | None] | None = None,
     settings: Callable[[Any, dict[str, Any]], dict[str, Any]] | None = None,
     takes_start: bool = False,
+    subclasses: bool = False,
 ) -> None:
     """Say what is known of one class of environment. Each function is given an environment without its wrappers.
 
     Args:
-        cls: The class, or its module and name as in "package.module.Class". A subclass needs its own declaration.
+        cls: The class, or its module and name as in "package.module.Class".
         twin: A subclass of `Dynamics` that repeats it in compiled code. It is checked before it is used.
         model: Gives the model that it follows, for planners and exact measures.
-        masks: Gives the actions that each state offers, with shape (n_states, n_actions).
+        masks: Gives the actions that each state offers, with shape (n_states, n_actions), or None if it cannot.
         settings: Corrects the attributes that were found to decide its behaviour, by which two of it are compared.
         takes_start: Whether `reset(options={"state": number})` starts there, as `StartIn` needs.
+        subclasses: Whether all this holds for its subclasses too, in whatever their own declarations leave out.
     """
     if not isinstance(cls, str) and (
         not isinstance(cls, type) or not issubclass(cls, gym.Env) or issubclass(cls, gym.Wrapper)
     ):
         raise TypeError(f"declare_env takes the class of an environment, as type(env.unwrapped) gives, not {cls!r}")
-    _declare(cls, KnownEnv(twin, model, masks, settings, takes_start))
+    given = KnownEnv(twin, model, masks, settings, takes_start)
+    inherited = UNKNOWN_ENV if isinstance(cls, str) else _inherited(cls)
+    merged = KnownEnv(*(own or passed_on for own, passed_on in zip(given, inherited, strict=True)))
+    _declare(cls, merged._replace(subclasses=subclasses))
 
 
 def declare_wrapper(
@@ -141,9 +147,15 @@ def _known(cls: type, unknown: Known) -> Known:
     return known if isinstance(known, type(unknown)) else unknown
 
 
+def _inherited(cls: type) -> KnownEnv:
+    declared = (_known(base, UNKNOWN_ENV) for base in cls.__mro__[1:])
+    return next((known for known in declared if known.subclasses), UNKNOWN_ENV)
+
+
 def known_env(cls: type) -> KnownEnv:
-    """What is known of exactly this class, which may be nothing."""
-    return _known(cls, UNKNOWN_ENV)
+    """What is known of this very class, which may be nothing."""
+    known = _known(cls, UNKNOWN_ENV)
+    return _inherited(cls) if known is UNKNOWN_ENV else known
 
 
 def known_wrapper(cls: type) -> KnownWrapper:

@@ -92,7 +92,7 @@ class _Entry(caching.NullCache):
 
 
 @contextlib.contextmanager
-def _our_settings() -> Iterator[list[tuple[str, Any]]]:
+def our_settings() -> Iterator[list[tuple[str, Any]]]:
     """Put `FIXED_SETTINGS` in force for a while, and give all the settings that bear on machine code."""
     with global_compiler_lock:
         config.reload_config()
@@ -116,7 +116,7 @@ def compile_function(function: Any, signature: Any, key: str | None, **options: 
     """
     own = types.FunctionType(function.__code__, function.__globals__, function.__name__, None, function.__closure__)
     this_module = identify(compile_function)
-    with _our_settings() as settings:
+    with our_settings() as settings:
         tools = numba.__version__, llvmlite.__version__, this_module.digest, settings, processor()
         own.__qualname__ = f"{function.__name__}_{digest(key, str(signature), tools)[:20]}"
         dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(own)

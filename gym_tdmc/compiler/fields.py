@@ -123,7 +123,7 @@ class Table(Field):
         shape = self.shape_in(struct)
         if isinstance(fill, np.ndarray):
             # A table by state and action fills one by state with each state's best.
-            fill = fill.max(axis=1) if fill.ndim == 2 and self.shape[-1] != "n_actions" else fill
+            fill = fill.max(axis=1) if fill.ndim == 2 and self.shape[-1] == "n_states" else fill
             return np.full(shape, fill, self.dtype)
         return np.full(shape, fill, self.dtype) if fill else np.zeros(shape, self.dtype)
 

@@ -9,20 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, codegen, errors, types
+from numba.core import codegen, errors
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
-from numba.core.typing.templates import signature
-from numba.extending import intrinsic
 
-from gym_tdmc.compiler import hints, stream
 from gym_tdmc.compiler.bytecode import names_in
+from gym_tdmc.compiler.intrinsics import machine_twin
 from gym_tdmc.compiler.layout import Layout
 from gym_tdmc.compiler.origins import is_global_stream, is_ours
 from gym_tdmc.compiler.semantics import rewriting
 from gym_tdmc.compiler.semantics.operations import WRITTEN_OUT
-from gym_tdmc.compiler.semantics.scalars import WIDE, WORD
 from gym_tdmc.compiler.struct import StructClass
 
 OPTIONS = {
@@ -138,8 +134,8 @@ def compiled(variant: Variant) -> Any:
     def translate(value: Any) -> Any:
         if value is function:
             return compiled(Variant(function, users_code)) if variant != Variant(function, users_code) else dispatcher
-        if value is stream.advance or value is hints.rarely:
-            return _advance if value is stream.advance else _rarely
+        if (twin := machine_twin(value)) is not None:
+            return twin
         if isinstance(value, python.FunctionType) and not value.__module__.startswith(("numpy", "numba", "random")):
             return compiled(Variant(value, "" if is_ours(value) else users_code))
         if isinstance(value, StructClass):  # for calls of the form Parent.method(self, ...)
@@ -158,31 +154,3 @@ class _Parent(python.ModuleType):
     def __init__(self, cls: type, translate: Any) -> None:
         super().__init__(cls.__name__)
         vars(self)["__getattr__"] = lambda name: translate(getattr(cls, name))
-
-
-@intrinsic
-def _advance(typing_context: Any, high: Any, low: Any, step_high: Any, step_low: Any) -> Any:
-    """`stream.advance` with the processor's 128-bit arithmetic, which numba's own types lack."""
-
-    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        def join(high: Any, low: Any) -> Any:
-            return builder.or_(builder.shl(builder.zext(high, WIDE), WIDE(64)), builder.zext(low, WIDE))
-
-        state = builder.add(builder.mul(join(*args[:2]), WIDE(stream.MULTIPLIER)), join(*args[2:]))
-        high, low = builder.trunc(builder.lshr(state, WIDE(64)), WORD), builder.trunc(state, WORD)
-        folded = builder.xor(high, low)
-        rotate = builder.module.declare_intrinsic("llvm.fshr", [WORD], ir.FunctionType(WORD, [WORD] * 3))
-        output = builder.call(rotate, [folded, folded, builder.lshr(high, WORD(58))])
-        return context.make_tuple(builder, sig.return_type, [high, low, output])
-
-    return signature(types.UniTuple(types.int64, 3), *[types.int64] * 4), generate
-
-
-@intrinsic
-def _rarely(typing_context: Any, condition: Any) -> Any:
-    def generate(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        bit = cgutils.bool_t
-        expect = builder.module.declare_intrinsic("llvm.expect", [bit], ir.FunctionType(bit, [bit, bit]))
-        return builder.call(expect, [args[0], cgutils.false_bit])
-
-    return types.boolean(types.boolean), generate

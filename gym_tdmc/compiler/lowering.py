@@ -81,6 +81,13 @@ def _commit(builder: Any, root: Layout, address: Any, stack: Any) -> None:
                 builder.store(value, _slot(builder, home, field.word, kind))
 
 
+def compiled_method(root: Layout, name: str, args: Any) -> Any:
+    """numba's result for one method of a struct, and for these types of its other arguments."""
+    dispatcher, arguments = compiled(Variant(getattr(root.cls, name), root.users_code)), (StructType(root), *args)
+    dispatcher.compile(arguments)
+    return dispatcher.overloads[arguments]
+
+
 def caller(root: Layout, name: str, failures: list[Exception]) -> Any:
     """A compiled function that calls a method of the struct at an address. Why it does not compile goes in `failures`.
 
@@ -89,13 +96,10 @@ def caller(root: Layout, name: str, failures: list[Exception]) -> Any:
 
     def typed(typing_context: Any, address: Any, args: Any) -> Any:
         try:
-            dispatcher = compiled(Variant(getattr(root.cls, name), root.users_code))
-            arguments = (StructType(root), *args)
-            dispatcher.compile(arguments)
+            method = compiled_method(root, name, args)
         except Exception as error:
             failures.append(error)
             raise
-        method = dispatcher.overloads[arguments]
 
         def generate(context: Any, builder: Any, sig: Any, values: Any) -> Any:
             home = builder.inttoptr(values[0], cgutils.voidptr_t)

@@ -12,7 +12,7 @@ import numba
 
 from gym_tdmc.compiler import lowering
 from gym_tdmc.compiler.batch import Batch
-from gym_tdmc.compiler.cache import compile_function
+from gym_tdmc.compiler.cache import compile_function, our_settings
 from gym_tdmc.compiler.identity import identify, identify_compiled
 from gym_tdmc.compiler.layout import Layout, layout_of
 from gym_tdmc.compiler.lowering import StaleKernelError
@@ -56,11 +56,31 @@ def _key(layout: Layout, method: str) -> str | None:
     return f"{layout.key} {method} {code.digest} {compiler.digest}"
 
 
-@functools.cache
-def _kernel(layout: Layout, method: str) -> Callable[..., Any]:
+def _argument_types(layout: Layout, method: str) -> Any:
     parameters = list(inspect.signature(getattr(layout.cls, method), eval_str=False).parameters.values())[1:]
     scalars = {kind.__name__: numba_type for kind, numba_type in SCALARS.items()}
-    args = numba.types.Tuple([scalars[getattr(p.annotation, "__name__", p.annotation)] for p in parameters])
+    return numba.types.Tuple([scalars[getattr(p.annotation, "__name__", p.annotation)] for p in parameters])
+
+
+@functools.cache
+def _obstacle(layout: Layout, method: str) -> str | None:
+    try:
+        with _compiling, our_settings():
+            lowering.compiled_method(layout, method, _argument_types(layout, method))
+    except Exception as error:  # numba meets what it does not know with errors of every kind
+        return _readable(error) or type(error).__name__
+    return None
+
+
+def why_not_compiled(struct: Struct, method: str) -> str | None:
+    """What keeps a method from compiling, if a user's code does. Kernels that call the same code reuse the work."""
+    layout = layout_of(struct, specialize=True)
+    return None if layout.cacheable else _obstacle(layout, method)
+
+
+@functools.cache
+def _kernel(layout: Layout, method: str) -> Callable[..., Any]:
+    args = _argument_types(layout, method)
     failures: list[Exception] = []
     entry = types.FunctionType(
         _entry.__code__, {"call": lowering.caller(layout, method, failures), "__name__": __name__}, method

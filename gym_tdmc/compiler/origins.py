@@ -10,6 +10,7 @@ import types
 from pathlib import PurePath
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from gym_tdmc.compiler.struct import StructClass
@@ -19,6 +20,8 @@ DEPENDENCIES = ("gymnasium", "llvmlite", "numba", "numpy")
 """These count as libraries wherever they are installed."""
 GYMNASIUMS_TASKS = re.compile(r"gymnasium\.envs\.(?!registration)")
 """These are followed as a user's code is, because people edit them in place."""
+INTERFACE = gym.Env.__mro__
+"""The classes under every simulator, which hold nothing that is compiled."""
 HEAP_TYPE = 1 << 9
 
 
@@ -40,14 +43,14 @@ def is_ours(function: types.FunctionType) -> bool:
 
 @functools.lru_cache(maxsize=512)
 def _users_methods(cls: type, edits: int) -> list[types.FunctionType]:
-    members = (member for base in cls.__mro__ for member in vars(base).values())
+    members = (member for base in cls.__mro__ if base not in INTERFACE for member in vars(base).values())
     functions = (getattr(member, "fget", None) or getattr(member, "__func__", member) for member in members)
     return [member for member in functions if isinstance(member, types.FunctionType) and not is_ours(member)]
 
 
 def users_methods(cls: type) -> list[types.FunctionType]:
     """The methods of a class that were written outside this library."""
-    if all(isinstance(base, StructClass) for base in cls.__mro__[:-1]):
+    if all(isinstance(base, StructClass) or base in INTERFACE for base in cls.__mro__):
         return _users_methods(cls, StructClass.edits)
     return _users_methods.__wrapped__(cls, 0)  # nothing counts the edits to a plain mixin
 

@@ -22,7 +22,9 @@ class StructClass(type):
 
     def __setattr__(cls, name: str, value: Any) -> None:
         if hasattr(vars(cls).get(name), "default") and not hasattr(value, "__set__"):
-            raise AttributeError(f"Give {name} to an agent, or to a subclass as its default, and not to {cls.__name__}")
+            raise AttributeError(
+                f"Give {name} to an agent or a simulator, or to a subclass as its default, and not to {cls.__name__}"
+            )
         super().__setattr__(name, value)
         type.__setattr__(StructClass, "edits", StructClass.edits + 1)
 
@@ -30,6 +32,8 @@ class StructClass(type):
 class Struct(metaclass=StructClass):
     """Word 0 of the memory is a tag for the class, which compiled code checks. Each field has one word after it."""
 
+    # Code that copies or compares `vars()` of an environment must not meet addresses there.
+    __slots__ = ("__dict__", "__weakref__", "_address", "_floats", "_held", "_words")
     _fields: ClassVar[dict[str, Field]] = {}
     _blank: ClassVar[array[int]]
     _words: array[int]
@@ -77,21 +81,27 @@ class Struct(metaclass=StructClass):
         for name, size in sizes.items():
             setattr(self, name, size)
         tables = [field for field in self._fields.values() if isinstance(field, Table) and not field.shared]
-        n_bytes = sum(math.prod(table.shape_in(self)) * table.dtype.itemsize for table in tables)
-        check_size(n_bytes, f"The tables of {type(self).__name__} for {sizes}")
-        for table in tables:
-            table.bind(self, table.fresh(self))
+        make_tables(self, tables)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_floats", "_address")}
+        return {**vars(self), "_words": self._words, "_held": self._held}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._words[:] = state["_words"]
-        vars(self).update(state, _words=self._words, _held={})
+        vars(self).update({name: value for name, value in state.items() if name not in Struct.__slots__})
         for name, value in state["_held"].items():
             # Arrays that come from another process can be read-only.
             writable = isinstance(field := self._fields[name], Table) and not field.shared
             field.bind(self, np.require(value, requirements=["C", "W"]) if writable else value)
+
+
+def make_tables(struct: Struct, tables: list[Table]) -> None:
+    """Give these tables their first values, if they fit in the limit on memory."""
+    sizes = {name: getattr(struct, name) for name, field in struct._fields.items() if isinstance(field, Size)}
+    n_bytes = sum(math.prod(table.shape_in(struct)) * table.dtype.itemsize for table in tables)
+    check_size(n_bytes, f"The tables of {type(struct).__name__} for {sizes}")
+    for table in tables:
+        table.bind(struct, table.fresh(struct))
 
 
 def saved_fields(struct: Struct, prefix: str = "") -> Iterator[tuple[str, Struct, Field]]:
@@ -110,6 +120,12 @@ def state_of(struct: Struct) -> dict[str, Any]:
         value = getattr(owner, field.name)
         state[path] = value[: getattr(owner, field.used)] if isinstance(field, Table) and field.used else value
     return state
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """`vars(value)` and, if it is a struct, its numbers and tables."""
+    fields = value._fields.items() if isinstance(value, Struct) else ()
+    return vars(value) | {name: getattr(value, name) for name, field in fields if not isinstance(field, Part)}
 
 
 def check_stored(path: str, value: Any, dtype: np.dtype[Any]) -> None:

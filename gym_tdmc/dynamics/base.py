@@ -83,6 +83,8 @@ class Dynamics(Twin):
     unsure: ClassVar[tuple[tuple[int, float, float], ...]] = ()
     """The ranges, as (dimension, low, high), in which a first observation can be off in its last bit."""
     why_unsure: ClassVar[str]
+    runs_original: ClassVar[bool] = False
+    """Whether it runs the environment's own code, so that there are no two versions to compare."""
 
     @classmethod
     def examples(cls, make: type) -> list[Any]:
@@ -94,6 +96,11 @@ class Dynamics(Twin):
         """The environment's state within its episode, in a form that can be kept and compared."""
         generator, own = env._np_random, [summary(getattr(env, name, None)) for name in cls.state_names()]
         return generator and repr(generator.bit_generator.state), episode_state(env), own
+
+    @classmethod
+    def constant_paths(cls, env: Any, state: dict[str, Any]) -> list[str]:
+        """Which of these saved fields turn out to be no part of this environment's state."""
+        return []
 
     def reset(self, rng: Stream) -> Any:
         """Start an episode, and return its first observation."""

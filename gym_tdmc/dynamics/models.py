@@ -106,9 +106,9 @@ def known_masks(env: Any) -> NDArray[np.bool_] | None:
     """The action mask of every state, where that is known without visiting it."""
     if not isinstance(env, gym.Env) or not (masks := known_env(type(env.unwrapped)).masks):
         return None
-    if not all(map(_keeps_masks, layers(env))):
+    if not all(map(_keeps_masks, layers(env))) or (declared := masks(env.unwrapped)) is None:
         return None
-    found = np.asarray(masks(env.unwrapped), bool)
+    found = np.asarray(declared, bool)
     # One entry stands for all, so that a large task with no masks needs no table of them.
     if found.shape != (1, 1) and found.shape != (sizes := _sizes(env.unwrapped)):
         raise ValueError(f"The masks declared for {env.unwrapped} must have the shape {sizes}, and not {found.shape}")

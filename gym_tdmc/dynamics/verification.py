@@ -57,7 +57,9 @@ def _unknown_options(cls: type, generator: type, twin: type, world: Any) -> dict
 
 
 def _twin_of(layer: Any) -> type | None:
-    return known_env(type(layer)).twin or known_wrapper(type(layer)).twin
+    """The twin that repeats a layer in other words, if there is one."""
+    twin = known_env(type(layer)).twin or known_wrapper(type(layer)).twin
+    return None if getattr(twin, "runs_original", False) else twin
 
 
 def _is_users(layer: Any) -> bool:
@@ -100,7 +102,7 @@ def verify(env: Env, world: type) -> None:
     `world` is the class that runs the twins.
     """
     base = env.unwrapped
-    if not _is_users(base):
+    if _twin_of(base) and not _is_users(base):
         classes: tuple[Any, ...] = type(base), type(base.np_random), _twin_of(base), world
         for name, default in _unknown_options(*classes).items():
             value = getattr(base, name, MISSING)

@@ -30,6 +30,13 @@ def footprint(env: Env) -> Any:
     return (known_env(type(base)).twin or Dynamics).place_of(base), clocks
 
 
+def without_constants(env: Env, state: dict[str, Any]) -> dict[str, Any]:
+    """A world's state, less the fields that only follow from the settings. Another environment may have others."""
+    own = {path.removeprefix("dynamics."): value for path, value in state.items() if path.startswith("dynamics.")}
+    constant = (known_env(type(env.unwrapped)).twin or Dynamics).constant_paths(env.unwrapped, own)
+    return {path: value for path, value in state.items() if path.removeprefix("dynamics.") not in constant}
+
+
 def _check_wrappers(wrappers: list[Any]) -> None:
     changer = None
     for wrapper in wrappers:

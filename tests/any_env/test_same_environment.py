@@ -279,7 +279,7 @@ def test_a_recipe_holds_the_edits(make, edit):
         ("FrozenLake-v1", lambda env: env.P[0].update({0: [(1.0, 15, 1.0, True)]})),
         ("Taxi-v4", lambda env: setattr(env, "initial_state_distrib", np.eye(500)[1])),
         ("Taxi-v4", lambda env: setattr(env, "step", env.step)),
-        ("TDMC-TwoStep-v0", lambda env: setattr(env.task, "common", 0.9)),
+        ("TDMC-TwoStep-v0", lambda env: setattr(env, "bounds", (0.1, 0.9))),
     ],
 )
 def test_an_edit_that_data_cannot_hold_leaves_no_recipe(env_id, edit):
