@@ -158,6 +158,8 @@ class Position:
             self.stored = None
         if self.seed is not None and self.next_seed is None and not same_base:
             self.next_seed = int(child_seed(self.seed, LATER_ENVIRONMENT, rule.num_timesteps).generate_state(1)[0])
+        if self._streams is not None and env is not self.env:
+            self._streams.in_new_env = True
         self.env, self.vec_env = env, given if hasattr(given, "env_method") else None
 
     def as_vec_env(self) -> Any:
@@ -202,6 +204,11 @@ class Position:
             self._streams = GlobalStreams(child_seed(self.seed, GLOBAL_STREAMS, rule.num_timesteps))
         return functools.partial(self._streams.entered, self.env)
 
+    def _resetting(self, rule: Rule) -> AbstractContextManager[None]:
+        if self._streams is None or not (self._streams.in_new_env and may_draw_globally(self.env)):
+            return contextlib.nullcontext()
+        return self._streams.resetting(self.env, child_seed(self.seed, OWN_GENERATORS, rule.num_timesteps))
+
     def _is_as_left(self) -> bool:
         if self.observing:
             return False
@@ -222,7 +229,7 @@ class Position:
         if not new_episode and (self.copies if is_vector(self.env) else rule.episode.state >= 0):
             return False
         seed, self.next_seed = self.next_seed, None
-        with self.seeded_globals(rule)():
+        with self.seeded_globals(rule)(), self._resetting(rule):
             if is_vector(self.env):
                 self._reset_copies(rule, seed)
             else:

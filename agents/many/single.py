@@ -9,19 +9,17 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.any_env.copying import NotCopyableError, copy_env
 from gym_tdmc.any_env.layers import Env
-from gym_tdmc.any_env.randomness import seed_own_generators
+from gym_tdmc.any_env.randomness import own_generators
 from tdmc_agents.core.algorithms import check_settings
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.callback import Callback
 from tdmc_agents.core.episodes import COLUMNS, Episodes
 from tdmc_agents.core.rule import NEVER
-from tdmc_agents.drivers.position import OWN_GENERATORS, child_seed
 from tdmc_agents.measures.cohort import Cohort, CohortFunction, stacked
 from tdmc_agents.measures.evaluation import Evaluation, evaluate
 from tdmc_agents.measures.tally import EpisodeTally
@@ -90,8 +88,6 @@ class SingleCohort(Cohort):
 
     def __init__(self, run: Run, seed: int, cancelled: threading.Event | None = None) -> None:
         self.run, self.seeds, self.env, self.cancelled = run, [seed], run.make_env(), cancelled
-        if isinstance(run.env, gym.Env):
-            seed_own_generators(self.env, child_seed(seed, OWN_GENERATORS, 0))
         self.model, self.task = run.make_agent(seed, self.env), getattr(run.env, "unwrapped", None)
 
     @property
@@ -136,8 +132,6 @@ class SingleCohort(Cohort):
         # New wrappers around the same task go around this seed's own copy of it, whose state may outlast an episode.
         same_task, self.task = env.unwrapped is self.task, env.unwrapped
         env = copy_env(env, {id(env.unwrapped): self.env.unwrapped} if same_task else None)
-        if not same_task:
-            seed_own_generators(env, child_seed(self.seeds[0], OWN_GENERATORS, 1, self.model.num_timesteps))
         env.np_random, self.env = self.env.np_random, env
         self.model.set_env(env)
         if self.model.tabular:
@@ -163,4 +157,6 @@ class SingleCohort(Cohort):
 
     def agent(self, row: int) -> Any:
         # What the user goes on to teach the agent must not change the results of the run.
-        return copy.deepcopy(self.model, {id(self.env): self.env}) if self.packed else self.model
+        if not self.packed:
+            return self.model
+        return copy.deepcopy(self.model, {id(each): each for each in (self.env, *own_generators(self.env))})

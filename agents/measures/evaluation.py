@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gym_tdmc.any_env import interface
 from gym_tdmc.any_env.copying import NotCopyableError, copy_env, single_env
 from gym_tdmc.any_env.layers import Env, mask_method, time_limit
-from gym_tdmc.any_env.randomness import GlobalStreams, may_draw_globally, seed_own_generators
+from gym_tdmc.any_env.randomness import GlobalStreams, may_draw_globally
 from gym_tdmc.any_env.vectors import Arrival, Copies, is_vector, local_copies, normalizers
 from gym_tdmc.checks import check_size, checked_number
 from gym_tdmc.compiler.fields import Size, Table
@@ -158,10 +158,11 @@ class Actor:
         return action.item() if isinstance(action, np.ndarray) and action.ndim == 0 else action
 
 
-def _play_one(env: Env, act: Actor, n_episodes: int, seed: int | None, cap: int, watch: Any) -> Evaluation:
+def _play_one(env: Env, act: Actor, n_episodes: int, seed: int | None, cap: int, first: Any, watch: Any) -> Evaluation:
     result, masks = Evaluation(), mask_method(env, not isinstance(act.model, Agent)) if act.masks else None
     for episode in range(n_episodes):
-        obs, info = interface.reset(env, seed=None if episode else seed)
+        with contextlib.nullcontext() if episode else first:
+            obs, info = interface.reset(env, seed=None if episode else seed)
         act.memories.clear()
         total, length, terminated, truncated = 0.0, 0, False, False
         while not (terminated or truncated or length == cap):
@@ -175,11 +176,12 @@ def _play_one(env: Env, act: Actor, n_episodes: int, seed: int | None, cap: int,
     return result
 
 
-def _play_copies(env: Any, act: Actor, n_episodes: int, seed: int | None, cap: int) -> Evaluation:
+def _play_copies(env: Any, act: Actor, n_episodes: int, seed: int | None, cap: int, first: Any) -> Evaluation:
     """In rounds of one episode for each copy. Taking episodes as they end would favour the short ones."""
     result, copies = Evaluation(), Copies(env, act.masks, not isinstance(act.model, Agent))
     while len(result) < n_episodes:
-        arrivals, waiting = copies.reset(None if len(result) else seed), [False] * copies.n
+        with contextlib.nullcontext() if len(result) else first:
+            arrivals, waiting = copies.reset(None if len(result) else seed), [False] * copies.n
         act.memories.clear()
         wanted = min(copies.n, n_episodes - len(result))
         totals, lengths, terminated = np.zeros(wanted), np.zeros(wanted, int), np.zeros(wanted, bool)
@@ -216,15 +218,18 @@ def _testing(env: Any) -> Iterator[None]:
 
 def play(env: Any, act: Actor, n_episodes: int, seed: int | None, cap: int, watch: Any = None) -> Evaluation:
     """Run a policy by stepping `env` itself. `watch()` is called in every state that is reached."""
+    first: Any = contextlib.nullcontext()  # the context of the first reset
     with contextlib.ExitStack() as stack:
         if may_draw_globally(env) or not act.is_ours:
-            stack.enter_context(GlobalStreams(child_seed(seed, GLOBAL_STREAMS)).entered(env))
+            streams = GlobalStreams(child_seed(seed, GLOBAL_STREAMS))
+            stack.enter_context(streams.entered(env))
+            first = streams.resetting(env, child_seed(seed, OWN_GENERATORS))
         stack.enter_context(interface.explaining_old_steps())
         stack.enter_context(_testing(env))
         if is_vector(env):
-            result = _play_copies(env, act, n_episodes, seed, cap)
+            result = _play_copies(env, act, n_episodes, seed, cap, first)
         else:
-            result = _play_one(env, act, n_episodes, seed, cap, watch)
+            result = _play_one(env, act, n_episodes, seed, cap, first, watch)
     return result.capped(cap, _limits(env, cap)[0])
 
 
@@ -265,7 +270,6 @@ def evaluate(
         is_new = not (env is None or isinstance(env, gym.Env) or is_vector(env) or callable(env))
         if copy_env and not is_new:
             given = copy_to_evaluate(given)
-            seed_own_generators(given, child_seed(seed, OWN_GENERATORS))
         result = play(given, Actor(model, deterministic, seed), n_episodes, seed, cap)
     if warn and result.cut_off.any():
         message = (

@@ -25,6 +25,7 @@ from tdmc_agents.core.algorithms import check_settings
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.callback import Callback
 from tdmc_agents.core.episodes import Episodes
+from tdmc_agents.drivers.position import OWN_GENERATORS, child_seed
 from tdmc_agents.logs.logger import write_hyperparameters
 from tdmc_agents.logs.reporting import ProgressBar, TrainingLog
 from tdmc_agents.sb3.isolation import Isolation
@@ -150,7 +151,13 @@ class DQN(sb3.DQN):
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         env = make_env(env)
         super().set_env(env, force_reset)
-        self.plain_env = env
+        self.plain_env, self._isolation.in_new_env = env, True
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
+        if self.seed is None or self.env is None:
+            return super()._setup_learn(*args, **kwargs)
+        with self._isolation.resetting(self.env, child_seed(self.seed, OWN_GENERATORS, self.num_timesteps)):
+            return super()._setup_learn(*args, **kwargs)
 
     @property
     def env_recipe(self) -> dict[str, Any] | None:

@@ -4,26 +4,25 @@ import dis
 import functools
 import inspect
 import pickle
-from collections import defaultdict, deque
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gym_tdmc.any_env.contents import NOT_ENTERED
+from gym_tdmc.any_env.contents import CONTAINERS, NOT_ENTERED, attributes_of
 from gym_tdmc.any_env.layers import Env, layers
-from gym_tdmc.any_env.registry import in_library, known_env, known_wrapper, nearest_declared
+from gym_tdmc.any_env.registry import known_env, known_wrapper, nearest_declared
+from gym_tdmc.any_env.uses import GROW, IN_PLACE, ITEM, READ, WRITE, Use, paths_used, through_methods
 from gym_tdmc.mdp.model import TabularMDP
 
 BOOKKEEPING = {"spec", "_cached_spec", "_saved_kwargs", "render_mode", "_np_random", "_np_random_seed"}
-ALTERING = {"clear", "fill", "append", "extend", "add", "update"}
 MOST_ITEMS = 256
 """How much of a container `summary` reads. An environment's history of its steps has no bound."""
 
 
 class Uses(NamedTuple):
-    """What some methods of a class do with attributes, themselves or through its other methods."""
+    """The names of the attributes that some methods of a class use, themselves or through its other methods."""
 
     assigned: frozenset[str]
     altered: frozenset[str]
@@ -32,71 +31,94 @@ class Uses(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _uses(cls: type, methods: tuple[str, ...] | frozenset[str]) -> Uses:
-    assigned, altered, waiting, read = set(), set(), list(methods), set(methods)
+def uses_of(cls: type, methods: tuple[str, ...]) -> Uses:
+    assigned, waiting, read = set(), list(methods), set(methods)
     while waiting:
         name = waiting.pop()
         for function in filter(inspect.isfunction, (vars(base).get(name) for base in cls.__mro__)):
-            # The instructions for `self.board`, and for what is then done to it, start at one place in the source.
-            loaded_at: dict[Any, list[str]] = defaultdict(list)
             for step in dis.get_instructions(inspect.unwrap(function)):
-                loaded = loaded_at[step.positions and (step.positions.lineno, step.positions.col_offset)]
-                is_load = step.opname in ("LOAD_ATTR", "LOAD_METHOD")
-                if step.opname in ("STORE_SUBSCR", "STORE_SLICE") or (is_load and step.argval in ALTERING):
-                    altered.update(loaded[-1:])
                 if step.opname == "STORE_ATTR":
                     assigned.add(step.argval)
-                elif is_load:
-                    loaded.append(step.argval)
+                elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
                     waiting += {step.argval} - read
                     read.add(step.argval)
-    return Uses(frozenset(assigned), frozenset(altered), frozenset(read))
-
-
-def uses_of(cls: type, methods: tuple[str, ...]) -> Uses:
-    return _uses(cls, methods)
+    altered = frozenset(use.path[0] for use in paths_used(cls, *methods) if use.alters)
+    return Uses(frozenset(assigned), altered, frozenset(read))
 
 
 def assigned_by(cls: type, methods: tuple[str, ...]) -> frozenset[str]:
-    return _uses(cls, methods).assigned
+    return uses_of(cls, methods).assigned
 
 
 def summary(value: Any, depth: int = 3) -> Any:
     """Something quick to make and to compare, which changes when a small value does."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value.flat[: 16 * MOST_ITEMS].tobytes()
     if value is None or np.isscalar(value):
         return repr(value)
     if not depth:
         return None
-    if isinstance(value, list | tuple | deque | set | frozenset | dict):
+    if isinstance(value, np.ndarray):
+        return summary(value.flat[:MOST_ITEMS].tolist(), depth)
+    if isinstance(value, CONTAINERS):
         items = value.items() if isinstance(value, dict) else value
         return len(value), [summary(item, depth - 1) for item in islice(items, MOST_ITEMS)]
-    return summary(getattr(value, "__dict__", None), depth)
+    return summary(attributes_of(value) or None, depth)
 
 
-def _changed_by(
-    value: Any, methods: tuple[str, ...] | frozenset[str], by_owner: frozenset[str], depth: int
-) -> dict[str, Any]:
-    """A summary of what these methods change in an object, and in the objects that it leaves its work to."""
-    uses, found = _uses(value.__class__, methods), {}
-    changed = by_owner | uses.assigned | uses.altered
-    parts = {name: inspect.getattr_static(value, name, None) for name in uses.altered} | vars(value)
-    for name in parts.keys() - BOOKKEEPING:
-        if name in changed:
-            found[name] = summary(parts[name])
-        elif depth and name in uses.read and hasattr(part := parts[name], "__dict__"):
-            found[name] = isinstance(part, NOT_ENTERED) or _changed_by(part, uses.read, changed, depth - 1)
-    return found
+Paths = tuple[Use, ...]
+
+
+def _on_container(cls: type, use: Use) -> Use:
+    """A use of a container's method, or of an item that has no name, as one of the whole container."""
+    if not use.path:
+        return use
+    is_part = not issubclass(cls, CONTAINERS) or (issubclass(cls, dict) and not hasattr(cls, use.path[0]))
+    return use if is_part and use.path[0] != ITEM else Use((), IN_PLACE.get(use.path[-1], use.kind))
+
+
+@functools.lru_cache(maxsize=1024)
+def _watched(cls: type, resets: Paths, steps: Paths) -> dict[str, tuple[Paths, Paths]] | None:
+    """None if an object that is used like this is state. Otherwise its parts that may be, with their own uses."""
+    resets, steps = (tuple(_on_container(cls, use) for use in through_methods(cls, each)) for each in (resets, steps))
+    by_reset, by_step = ([use.kind for use in uses if not use.path] for uses in (resets, steps))
+    is_moved = {WRITE, GROW} & set(by_step) and any(use.kind != GROW for use in resets)
+    if is_moved or (by_reset[:1] == [WRITE] and READ in by_reset and steps):
+        return None
+
+    def below(name: str, uses: Paths) -> Paths:
+        return tuple(Use(use.path[1:], use.kind) for use in uses if use.path[:1] in ((), (name,)))
+
+    names = {use.path[0] for use in resets + steps if use.path} - BOOKKEEPING
+    return {name: uses for name in names if all(uses := (below(name, resets), below(name, steps)))}
+
+
+def _part(value: Any, name: str) -> Any:
+    if isinstance(value, dict):
+        return value.get(name)
+    if hasattr(type(member := getattr(type(value), name, None)), "__set__"):  # a slot, or a field of a struct
+        return getattr(value, name, None)
+    return getattr(value, "__dict__", {}).get(name, member)
+
+
+def _state(value: Any, resets: Paths, steps: Paths, depth: int) -> Any:
+    if (parts := _watched(value.__class__, resets, steps)) is None:
+        return summary(value)
+    if not (parts and depth) or isinstance(value, NOT_ENTERED):
+        return {}
+    found = ((name, _state(_part(value, name), *uses, depth - 1)) for name, uses in parts.items())
+    return {name: state for name, state in found if state != {}}
 
 
 def episode_state(layer: Any) -> dict[str, Any]:
-    """A summary of the attributes that resetting or stepping a layer assigns, and of all else that a reset changes."""
-    names = assigned_by(layer.__class__, ("reset", "step")) - assigned_by(layer.__class__, ("render",)) - BOOKKEEPING
-    deeper = {} if in_library(layer.__class__) else _changed_by(layer, ("reset",), frozenset(), depth=6)
-    shown = assigned_by(layer.__class__, ("render",))
-    found = {name: value for name, value in deeper.items() if name not in shown}
-    return found | {name: summary(value) for name, value in vars(layer).items() if name in names}
+    """A summary of where a layer is in its episode, however deep it keeps that.
+
+    State is what `step` changes and `reset` restores or reads, and what `reset` sets anew for both to read, such as a
+    goal that is part of the observation. So a setting or a log that only one of them writes can be edited at any time.
+    """
+    cls = layer.__class__
+    found = _state(layer, (Use(("reset",), READ),), (Use(("step",), READ),), depth=6)
+    return {name: state for name, state in found.items() if name not in assigned_by(cls, ("render",))}
 
 
 def settings_of(layer: Any) -> dict[str, Any]:

@@ -1,12 +1,13 @@
-"""Copies of an environment that behave as it does, with every edit, and share nothing with it.
+"""Copies of an environment that behave as it does, with every edit, and share only its modules and classes.
 
 `copy.deepcopy` and `pickle` fall short of that. They rebuild an `EzPickle` environment from its constructor's
-arguments, leave out what a `__getstate__` drops, share a function that reads the original, and part an array from its
-views.
+arguments, leave out what a `__getstate__` drops, share a function that reads the original, part an array from its
+views, and duplicate a constant that is compared by identity.
 """
 
 import contextlib
 import copy
+import functools
 import inspect
 import types
 from collections import Counter, deque
@@ -16,15 +17,17 @@ import gymnasium as gym
 import numpy as np
 
 from gym_tdmc.any_env.attributes import acting_layers, alike
-from gym_tdmc.any_env.contents import Held, belongs_to_module, contents
+from gym_tdmc.any_env.contents import Held, belongs_to_module, contents, named_globals, shared_objects
 from gym_tdmc.any_env.layers import Env, class_name, layers
 from gym_tdmc.any_env.randomness import GENERATORS, GLOBAL_GENERATORS
 from gym_tdmc.any_env.registry import in_library, known_wrapper
+from gym_tdmc.any_env.uses import functions_of, uses_in
 from gym_tdmc.any_env.vectors import is_vector, local_copies, vector_layers, why_not_plain
 from gym_tdmc.compiler.identity import names_in
 
 Memo = dict[int, Any]
 MUTABLE = (list, dict, set, deque, np.ndarray, *GENERATORS)
+CACHED: Any = type(functools.cache(len))
 LANDER = "gymnasium.envs.box2d.lunar_lander."
 
 
@@ -35,6 +38,10 @@ class NotCopyableError(TypeError):
 def _all_layers(env: Any) -> list[Any]:
     outer = vector_layers(env) if is_vector(env) else []
     return outer + [layer for each in local_copies(env) for layer in layers(each)]
+
+
+def _gym_layers(env: Any) -> list[Any]:
+    return [layer for layer in _all_layers(env) if isinstance(layer, gym.Env)]
 
 
 def _has_own_pickling(layer: Any) -> bool:
@@ -79,22 +86,48 @@ def _copy_attributes(layer: Any, every: list[Any], memo: Memo) -> dict[str, Any]
     return copy.deepcopy(attributes, memo) | {name: remade[name] for name in rest if name in remade}
 
 
-def _detached(function: types.FunctionType, every: list[Any]) -> types.FunctionType | None:
-    """A function with cells and globals of its own, if the original could reach the environment or keep state."""
-    named = [function.__globals__.get(name) for name in names_in(function.__code__)]
-    keeps_state = (function.__closure__ or function.__defaults__) and not belongs_to_module(function)
-    if not keeps_state and not any(value is layer for value in named for layer in every):
+class _Globals(dict[str, Any]):
+    """A module's globals as they are at each moment, apart from the names that are set here."""
+
+    def __init__(self, module: dict[str, Any]) -> None:
+        super().__init__(__name__=module.get("__name__"))
+        self.module = module
+
+    def __missing__(self, name: str) -> Any:
+        return self.module[name]
+
+    def __contains__(self, name: Any) -> bool:
+        return super().__contains__(name) or name in self.module
+
+
+def _names_for(function: types.FunctionType, every: list[Any]) -> dict[str, Any]:
+    """The globals by which a function reaches these layers."""
+    return {name: value for name, value in named_globals(function).items() if any(value is each for each in every)}
+
+
+def _detached(function: Any, every: list[Any]) -> Any:
+    """A function for `_fill` to complete, if the original could reach the environment or keep state."""
+    if isinstance(function, CACHED):
+        remade = functools.lru_cache(**function.cache_parameters())(functools.partial(print))
+        return None if belongs_to_module(function) else remade
+    keeps_state = function.__closure__ or function.__defaults__ or function.__kwdefaults__
+    if not (names := _names_for(function, every)) and (not keeps_state or belongs_to_module(function)):
         return None
     cells = tuple(types.CellType() for _ in function.__closure__ or ())
-    copied = types.FunctionType(function.__code__, dict(function.__globals__), None, function.__defaults__, cells)
-    copied.__kwdefaults__, copied.__dict__ = function.__kwdefaults__, dict(vars(function))
+    scope = _Globals(function.__globals__) if names else function.__globals__
+    copied = types.FunctionType(function.__code__, scope, None, None, cells)
+    copied.__dict__ = dict(vars(function))
     return copied
 
 
-def _fill(copied: types.FunctionType, function: types.FunctionType, every: list[Any], memo: Memo) -> None:
-    copies = {id(layer): memo[id(layer)] for layer in every if id(layer) in memo}
-    copied.__globals__.update({name: copies[id(v)] for name, v in function.__globals__.items() if id(v) in copies})
+def _fill(copied: Any, function: Any, every: list[Any], memo: Memo) -> None:
+    if isinstance(function, CACHED):  # what a cache calls cannot be replaced, but a `partial`'s function can
+        copied.__wrapped__.__setstate__((inner := _own(function.__wrapped__, every, memo), (), {}, None))
+        functools.update_wrapper(copied, inner)
+        return
+    copied.__globals__.update({name: memo.get(id(v), v) for name, v in _names_for(function, every).items()})
     copied.__defaults__ = function.__defaults__ and tuple(_own(v, every, memo) for v in function.__defaults__)
+    copied.__kwdefaults__ = {name: _own(v, every, memo) for name, v in (function.__kwdefaults__ or {}).items()}
     for cell, original in zip(copied.__closure__ or (), function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # the variable has not been assigned yet
             cell.cell_contents = _own(original.cell_contents, every, memo)
@@ -109,8 +142,11 @@ class View(NamedTuple):
     layout: dict[str, Any]
 
     def rejoin(self) -> None:
-        place = self.owner if isinstance(self.owner, list | dict | deque) else vars(self.owner)
-        place[self.key] = np.ndarray(buffer=self.base.ravel("K"), **self.layout)
+        array = np.ndarray(buffer=self.base.ravel("K"), **self.layout)
+        if isinstance(self.owner, list | dict | deque):
+            self.owner[self.key] = array
+        else:
+            object.__setattr__(self.owner, self.key, array)
 
 
 def _views(held: list[Held]) -> list[View]:
@@ -127,15 +163,21 @@ def _views(held: list[Held]) -> list[View]:
 
 
 def _class_state(layer: Any) -> dict[str, Any]:
-    """The containers in a user's class that its methods reach only through `self`, as if they were the instance's."""
+    """The containers in a user's class that its methods alter or hand on, and reach only through `self`."""
     classes = [cls for cls in type(layer).__mro__[::-1] if not in_library(cls)]
     members = {name: value for cls in classes for name, value in vars(cls).items() if not name.startswith("__")}
     ways_to_the_class, shared = {"type", "__class__", *(cls.__name__ for cls in classes)}, {"metadata", *vars(layer)}
+    altered = {name for name, value in members.items() if isinstance(value, GENERATORS)}
     for member in (member for cls in classes for member in vars(cls).values()):
-        if inspect.isfunction(function := getattr(member, "__func__", getattr(member, "fget", member))):
-            names = {*names_in(function.__code__), *set(function.__code__.co_freevars) - {"__class__"}}  # of super()
+        for code in (function.__code__ for function in functions_of(member)):
+            names = {*names_in(code), *set(code.co_freevars) - {"__class__"}}  # of super()
             shared |= names if names & ways_to_the_class or isinstance(member, classmethod) else set()
-    return {name: value for name, value in members.items() if isinstance(value, MUTABLE) and name not in shared}
+            altered |= {use.path[0] for use in uses_in(code) if use.alters or len(use.path) == 1}
+    return {name: value for name, value in members.items() if isinstance(value, MUTABLE) and name in altered - shared}
+
+
+def _shared(layers: list[Any], values: list[Any]) -> list[Any]:
+    return shared_objects(layers, values, [value for layer in layers for value in _class_state(layer).values()])
 
 
 def _copy(env: Any, memo: Memo) -> Any:
@@ -148,9 +190,12 @@ def _copy(env: Any, memo: Memo) -> Any:
     memo |= {id(value): None for _, value in attributes if type(value).__module__.startswith("pygame")}
     memo |= {id(value): value for name, value in attributes if name == "class_attributes"}
     held = list(contents(fresh, every))
+    if shared := _shared(fresh, [each.value for each in held]):
+        memo |= {id(value): value for value in shared if id(value) not in memo}
+        held = list(contents(fresh, every + shared))
     values = [each.value for each in held]
     memo |= {id(value): value for value in (*GLOBAL_GENERATORS, *filter(inspect.ismodule, values))}
-    functions = {id(value): value for value in filter(inspect.isfunction, values)}
+    functions = {id(value): value for value in values if isinstance(value, (types.FunctionType, CACHED))}
     detached = {key: copied for key, function in functions.items() if (copied := _detached(function, every))}
     by_hand = [
         layer
@@ -172,7 +217,7 @@ def _copy(env: Any, memo: Memo) -> Any:
             memo[id(layer)].__dict__.update({name: _own(v, every, memo) for name, v in _class_state(layer).items()})
     for view in _views(held):
         if id(view.owner) in memo:
-            view._replace(owner=memo[id(view.owner)], base=copy.deepcopy(view.base, memo)).rejoin()
+            View(memo[id(view.owner)], *copy.deepcopy((view.key, view.base), memo), view.layout).rejoin()
     return result
 
 
@@ -187,12 +232,23 @@ def copy_env(env: Any, memo: Memo | None = None, way_out: str = "Give a function
         raise NotCopyableError(f"{type(env.unwrapped).__name__} cannot be copied: {error}. {way_out}") from error
 
 
-def _with_attributes(env: Any, edits: list[tuple[Any, dict[str, Any]]], views: list[View]) -> Any:
+def _unpickled(
+    env: Any, edits: list[tuple[Any, dict[str, Any]]], views: list[View], items: Any, sent: list[Any]
+) -> Any:
     for layer, attributes in edits:
         vars(layer).update(attributes)
     for view in views:
         view.rejoin()
-    return env
+    for array, index, item in items:  # joblib pickles an array apart, with duplicates of the objects in it
+        array[index] = item
+    if not any(each is not None for each in sent):
+        return env
+    # A module that is imported here has its own constants, of which the environment now holds duplicates.
+    every = _gym_layers(env)
+    values = [each.value for each in contents(every)]
+    pairs = zip(sent, ours, strict=True) if len(ours := _shared(every, values)) == len(sent) else ()
+    memo = {id(theirs): own for theirs, own in pairs if theirs is not own and type(theirs) is type(own)}
+    return _copy(env, memo | {id(each): each for each in values if isinstance(each, GENERATORS)}) if memo else env
 
 
 class Faithful:
@@ -205,9 +261,13 @@ class Faithful:
         return memo[id(self.env)] if id(self.env) in memo else copy_env(self.env, memo, "")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        every = [layer for layer in _all_layers(self.env) if isinstance(layer, gym.Env)]
+        held = list(contents(every := _gym_layers(self.env)))
         edits = [(layer, _attributes(layer, every)[0]) for layer in every if _has_own_pickling(layer)]
-        return _with_attributes, (self.env, edits, _views(list(contents(every))))
+        values = {id(each.value): each.value for each in held}
+        sent = [values.get(id(each)) for each in _shared(every, list(values.values()))]
+        arrays = [each for each in values.values() if isinstance(each, np.ndarray) and each.dtype == object]
+        items = [(array, *entry) for array in arrays if array.flags.writeable for entry in np.ndenumerate(array)]
+        return _unpickled, (self.env, edits, _views(held), items, sent)
 
 
 def faithful(source: Any) -> Any:

@@ -1,6 +1,7 @@
 """Giving a run random streams to itself, since many environments draw from others than their `np_random`."""
 
 import contextlib
+import inspect
 import random
 import threading
 from collections.abc import Iterator
@@ -9,9 +10,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_tdmc.any_env.contents import contents
+from gym_tdmc.any_env.contents import Held, contents
 from gym_tdmc.any_env.layers import layers, replaced_method
 from gym_tdmc.any_env.registry import in_library, known_wrapper
+from gym_tdmc.any_env.uses import paths_used
 from gym_tdmc.any_env.vectors import is_vector, local_copies
 
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
@@ -32,21 +34,46 @@ def may_draw_globally(env: Any) -> bool:
     return any(known_wrapper(type(wrapper)).draws_globally for wrapper in wrappers) or any(map(replaced_method, every))
 
 
+def _held_generators(env: Any) -> Iterator[Held]:
+    for every in map(layers, local_copies(env)):
+        # Those of a class come first, so that a copy, which has them as attributes, lists them in the same order.
+        named = [(layer, name) for layer in every if not in_library(type(layer)) for name in dir(type(layer))]
+        in_classes = [Held(layer, name, inspect.getattr_static(layer, name, None)) for layer, name in named]
+        for held in (*in_classes, *contents(every)):
+            is_own = isinstance(held.value, GENERATORS) and held.value not in GLOBAL_GENERATORS
+            if is_own and held.key != "_np_random" and type(held.value) is not random.SystemRandom:
+                yield held
+
+
 def own_generators(env: Any) -> list[Any]:
     """The generators that an environment has made for itself, beside its `np_random`."""
-    values = (held.value for each in local_copies(env) for held in contents(layers(each)))
-    found = {id(value): value for value in values if isinstance(value, GENERATORS)}
-    return [each for each in found.values() if each not in GLOBAL_GENERATORS and type(each) is not random.SystemRandom]
+    return list(dict.fromkeys(held.value for held in _held_generators(env)))
 
 
-def seed_own_generators(env: Any, seed: np.random.SeedSequence) -> None:
-    """For a copy, which would otherwise draw the same numbers as every other copy."""
-    generators = own_generators(env)
-    for generator, child in zip(generators, seed.spawn(len(generators)), strict=True):
-        if isinstance(generator, np.random.Generator):
-            generator.bit_generator.state = type(generator.bit_generator)(child).state
-        else:
-            generator.seed(int(child.generate_state(1)[0]))
+def _never_seeded(env: Any) -> list[Any]:
+    """Its own generators, without those on which its `reset` calls `seed`."""
+    every = [layer for each in local_copies(env) for layer in layers(each)]
+    calls = [use.path[-2:] for layer in every for use in paths_used(layer.__class__, "reset")]
+    seeded = [held.value for held in _held_generators(env) if (held.key, "seed") in calls]
+    seeded += [vars(layer).get("_np_random") for layer in every]
+    return [each for each in own_generators(env) if each not in seeded]
+
+
+def _swap_state(generator: Any, state: Any) -> Any:
+    """Give a generator this state, or a new one from a `SeedSequence`, and return the one that it had."""
+    before: Any
+    is_seed = isinstance(state, np.random.SeedSequence)
+    if isinstance(generator, random.Random):
+        before = generator.getstate()
+        generator.setstate(random.Random(state.generate_state(4).tobytes()).getstate() if is_seed else state)
+    elif isinstance(generator, np.random.RandomState):
+        before = generator.get_state(legacy=False)
+        fresh = np.random.RandomState(type(generator._bit_generator)(state)) if is_seed else None
+        generator.set_state(fresh.get_state(legacy=False) if fresh else state)
+    else:
+        before = generator.bit_generator.state
+        generator.bit_generator.state = type(generator.bit_generator)(state).state if is_seed else state
+    return before
 
 
 def _with_parts(space: Any) -> list[gym.Space[Any]]:
@@ -64,7 +91,7 @@ def _spaces_of(env: Any) -> list[gym.Space[Any]]:
 
 
 class GlobalStreams:
-    """One run's own states for `random`, for `np.random`, and for the `sample` of its environment's spaces."""
+    """One run's own states for `random`, for `np.random`, and for its environment's spaces and own generators."""
 
     def __init__(self, seed: np.random.SeedSequence) -> None:
         python, numpy, spaces = seed.spawn(3)
@@ -74,6 +101,30 @@ class GlobalStreams:
         )
         self.generator = np.random.default_rng(spaces)
         self.of_spaces: dict[int, Any] = {}
+        self.of_own: dict[Any, Any] = {}
+        """For each of the environment's generators, the state that it does not have now: the run's, or the user's."""
+        self.left_alone: list[Any] = []
+        self.in_new_env = True
+
+    @contextlib.contextmanager
+    def resetting(self, env: Any, seed: np.random.SeedSequence) -> Iterator[None]:
+        """Around a reset, inside `entered`. After an environment's first, its own generators follow the seed.
+
+        Runs would otherwise all have the same noise. They do not follow it sooner, because that reset may draw the task
+        itself, such as a maze. A generator that it makes or seeds is the environment's to look after.
+        """
+        is_first = self.in_new_env
+        before = own_generators(env) if is_first else []
+        yield
+        self.in_new_env = False
+        for generator in _never_seeded(env) if is_first else ():
+            if generator not in before:
+                self.left_alone.append(generator)
+            elif generator not in (*self.of_own, *self.left_alone):
+                self.of_own[generator] = _swap_state(generator, seed.spawn(1)[0])
+
+    def _swap_own(self) -> None:
+        self.of_own = {generator: _swap_state(generator, state) for generator, state in self.of_own.items()}
 
     def exchange(self, states: tuple[Any, ...]) -> tuple[Any, ...]:
         """Give the global streams these states, and return those that they had."""
@@ -92,12 +143,14 @@ class GlobalStreams:
             spaces = _spaces_of(env)
             generators, outside = [space._np_random for space in spaces], self.exchange(self.states)
             _in_use.append(self)
+            self._swap_own()
             try:
                 for index, space in enumerate(spaces):
                     space._np_random = self.of_spaces.get(index, self.generator)
                 yield
             finally:
                 _in_use.pop()
+                self._swap_own()
                 self.states = self.exchange(outside)
                 for index, space in enumerate(spaces):
                     self.of_spaces[index], space._np_random = space._np_random, generators[index]

@@ -1,6 +1,9 @@
 """However an environment keeps its state and its randomness, a copy behaves as it does and leaves it alone."""
 
+import copy
+import dataclasses
 import functools
+import pickle
 import random
 from typing import ClassVar
 
@@ -12,8 +15,10 @@ from gymnasium.envs.toy_text import FrozenLakeEnv
 from scipy import stats
 
 from gym_tdmc.any_env.copying import copy_env, faithful
+from gym_tdmc.any_env.randomness import own_generators
 from gym_tdmc.dynamics.models import NoModelError
-from tdmc_agents import QLearning, evaluate, solve, train_many
+from tdmc_agents import MonteCarlo, QLearning, evaluate, solve, train_many
+from tdmc_agents.lab import Phase, run_protocol
 
 PYTHON = {"backend": "python"}
 
@@ -111,10 +116,81 @@ class WithBoundBuiltin(WithListInClass):
         self.push(0)
 
 
-KINDS = [WithEngine, WithTableOfFunctions, WithDefaultArgument, WithView, WithListInClass, WithBoundBuiltin]
+class SlottedEngine:
+    __slots__ = ("count", "draw")
+    begin, tick = Engine.begin, Engine.tick
 
 
-@pytest.mark.parametrize("kind", KINDS)
+class WithSlots(WithEngine):
+    def __init__(self):
+        self.engine = SlottedEngine()
+
+
+class WithLocalNames(WithEngine):
+    def restart(self):
+        engine = self.engine
+        engine.count = 0
+
+
+class WithEngineMadeByReset(WithEngine):
+    def restart(self):
+        self.engine = Engine()
+
+
+class WithStateInDict(Line):
+    def __init__(self):
+        self.parts = {}
+
+    def restart(self):
+        self.parts["count"] = 0
+
+    def advance(self):
+        self.parts["count"] += 1
+
+    def place(self):
+        return self.parts.get("count")
+
+
+class WithViewUnderObject(WithView):
+    def __init__(self):
+        super().__init__()
+        self.rows = {Engine(): self.rows[0]}
+
+    def advance(self):
+        [row] = self.rows.values()
+        row[0] += 1
+
+
+class WithCache(WithEngine):
+    def __init__(self):
+        super().__init__()
+        self.find = functools.lru_cache(maxsize=4)(self._find)
+
+    def _find(self):
+        return self.engine
+
+    def advance(self):
+        self.find().tick()
+
+
+class WithArrayOfClassHandedOn(WithListInClass):
+    path = np.zeros(1, int)
+
+    def restart(self):
+        np.copyto(self.path, 0)
+
+    def advance(self):
+        np.add(self.path, 1, out=self.path)
+
+    def place(self):
+        return int(self.path[0])
+
+
+KINDS = [WithEngine, WithTableOfFunctions, WithDefaultArgument, WithView, WithListInClass, WithBoundBuiltin, WithSlots]
+KINDS += [WithLocalNames, WithEngineMadeByReset, WithStateInDict, WithViewUnderObject, WithCache]
+
+
+@pytest.mark.parametrize("kind", [*KINDS, WithArrayOfClassHandedOn])
 def test_a_copy_moves_and_the_original_does_not(kind):
     env = kind()
     env.reset()
@@ -145,10 +221,200 @@ def test_a_reset_between_runs_starts_a_new_episode(kind):
     assert agent.learn(5, reset_num_timesteps=False).episodes.lengths.tolist() == [5]
 
 
-def test_an_edited_setting_does_not_end_the_episode():
-    agent = QLearning(WithEngine(), **PYTHON).learn(2)
-    agent.env.unwrapped.price = agent.env.unwrapped.engine.colour = 2
-    assert agent.learn(3, reset_num_timesteps=False).episodes.lengths.tolist() == [5]
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_step_between_runs_starts_a_new_episode(kind):
+    agent = QLearning(kind(), **PYTHON).learn(2)
+    agent.env.step(0)
+    assert agent.learn(5, reset_num_timesteps=False).episodes.lengths.tolist() == [5]
+
+
+def test_a_reset_that_changes_only_what_is_observed_is_noticed():
+    class Cue(Line):
+        def reset(self, *, seed=None, options=None):
+            self.cue = options["cue"] if options else 0
+            return self.cue, {}
+
+        def step(self, action):
+            return self.cue, float(self.cue), True, False, {}
+
+    agent = QLearning(Cue(), **PYTHON).learn(2)
+    agent.env.reset(options={"cue": 3})
+    assert agent.learn(1, reset_num_timesteps=False).episodes.returns.tolist() == [0, 0, 0]
+
+
+class Windy(Line):
+    def __init__(self):
+        self.params, self.weather, self.log, self.price, self.earned = {"wind": 0}, Engine(), [], 1, 0
+        self.cells, self.cached = np.array([1000.5], object), None
+
+    @property
+    def double(self):
+        self.cached = self.cached or 2 * self.price
+        return self.cached
+
+    def reset(self, *, seed=None, options=None):
+        self.price = (options or {}).get("price", self.price)
+        self.params["start"] = self.weather.count * self.double * 0
+        self.count, self.cells[0] = self.params["start"], 1000.5
+        self.log.append("reset")
+        return self.count, {}
+
+    def step(self, action):
+        self.count += 1 + 0 * (self.params["wind"] + self.weather.count + self.price)
+        self.cells[0] += 1
+        self.earned += self.double
+        self.params["start"] += 1
+        self.log.append("step")
+        return self.count, 1.0, self.count == 5, False, {}
+
+
+EDITS = {
+    "an item beside one that reset writes": lambda env: env.params.update(wind=env.params["wind"] + 1),
+    "a part named like the state": lambda env: env.weather.tick(),
+    "a setting that options can give": lambda env: setattr(env, "price", env.price + 1),
+    "a cache": lambda env: setattr(env, "cached", None),
+    "a log": lambda env: env.log.clear(),
+    "a running total": lambda env: setattr(env, "earned", 0),
+    "an equal object": lambda env: env.cells.put(0, env.cells[0] + 0.0),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+def test_an_edit_does_not_end_the_episode(edit):
+    between_runs = MonteCarlo(env := Windy(), gamma=1, learning_rate=1, **PYTHON).learn(2)
+    edit(env)
+    between_runs.learn(3, reset_num_timesteps=False)
+    watched = MonteCarlo(env := Windy(), gamma=1, learning_rate=1, **PYTHON).learn(5, lambda *_: edit(env) or True)
+    assert between_runs.values.tolist() == watched.values.tolist() == [5, 4, 3, 2, 1, 0]
+
+
+class Tile:
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Named:
+    name: str
+
+
+WALL, GOAL, EXIT, SCALE = object(), Tile(), Named("exit"), 1.0
+
+
+def is_goal(cell):
+    return cell is GOAL
+
+
+class OneStep(gym.Env):
+    """Each subclass pays 1 if it knows its constants."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(1)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, float(self.pay()), True, False, {}
+
+
+class ListedInClass(OneStep):
+    KINDS: ClassVar = [WALL, GOAL]
+    PAY: ClassVar = {GOAL: 1}
+
+    def pay(self):
+        return self.KINDS[0] is WALL and self.PAY[GOAL]
+
+
+class NamedInClass(OneStep):
+    DOOR = Tile()
+
+    def __init__(self):
+        self.cell = self.DOOR
+
+    def pay(self):
+        return self.cell is self.DOOR
+
+
+class HeldByInstance(OneStep):
+    def __init__(self):
+        self.grid, self.prices, self.seen = np.array([WALL, GOAL, EXIT]), {WALL: 1}, {WALL}
+
+    def pay(self):
+        return is_goal(self.grid[1]) and self.grid[2] is EXIT and WALL in self.seen and self.prices[WALL]
+
+
+class HeldByClosure(OneStep):
+    def __init__(self, wanted=GOAL):
+        self.matches = lambda cell: cell is wanted
+
+    def pay(self):
+        return self.matches(GOAL)
+
+
+class AlteredInClass(OneStep):
+    counts: ClassVar = {GOAL: 0}
+
+    def pay(self):
+        self.counts[GOAL] += 1
+        return 1
+
+
+WITH_CONSTANTS = [ListedInClass, NamedInClass, HeldByInstance, HeldByClosure, AlteredInClass]
+
+
+@pytest.mark.parametrize("kind", WITH_CONSTANTS)
+def test_constants_keep_their_identity(kind):
+    assert evaluate(QLearning(kind(), **PYTHON), n_episodes=1).mean == 1
+    assert AlteredInClass.counts == {GOAL: 0}
+
+
+@pytest.mark.parametrize("kind", WITH_CONSTANTS[:-1])
+def test_they_keep_it_in_a_worker_too(kind):
+    assert cloudpickle.loads(cloudpickle.dumps(faithful(kind()))).step(0)[1] == 1
+
+
+@pytest.mark.slow
+def test_many_seeds_in_other_processes_know_them():
+    runs = train_many(QLearning, HeldByInstance(), 2, 2, n_jobs=2, final=["score"], **PYTHON)
+    assert runs.final("score").tolist() == [1, 1]
+    assert runs[1].learn(1).episodes.returns.tolist() == [1]
+
+
+def test_a_table_that_is_only_read_stays_in_the_class():
+    assert copy_env(ListedInClass()).PAY is ListedInClass.PAY
+
+
+def test_an_object_that_a_script_made_is_copied(monkeypatch):
+    env = WithEngine()
+    monkeypatch.setitem(globals(), "engine", env.engine)
+    copy_env(env).step(0)
+    assert env.engine.count == 0
+
+
+def test_a_copied_function_reads_its_module_as_it_is_now(monkeypatch):
+    by_closure, by_name = OneStep(), OneStep()
+    by_closure.pay = lambda: by_closure.price * SCALE
+    by_name.pay = lambda: SCRIPTS_ENV.price * SCALE  # noqa: F821
+    by_closure.price = by_name.price = 2
+    monkeypatch.setitem(globals(), "SCRIPTS_ENV", by_name)
+    copies = [copy_env(by_closure), copy_env(copy_env(by_name))]
+    by_closure.price = by_name.price = 0
+    monkeypatch.setitem(globals(), "SCALE", 3)
+    copies.append(cloudpickle.loads(cloudpickle.dumps(copies[1])))
+    assert [each.step(0)[1] for each in copies] == [6, 6, 6]
+
+
+class WithStaticMethod(OneStep):
+    def __init__(self):
+        self.pay = self.price
+
+    @staticmethod
+    def price(amount=1):
+        return amount
+
+
+def test_a_copy_can_be_pickled_if_the_original_can():
+    agent = pickle.loads(pickle.dumps(copy.deepcopy(QLearning(WithStaticMethod(), **PYTHON))))
+    assert agent.learn(1).episodes.returns.tolist() == [1]
 
 
 class Lottery(gym.Env):
@@ -185,6 +451,84 @@ def test_each_seed_draws_its_own_numbers_and_draws_them_again(source):
     first = scores()
     assert len(set(first)) == 6
     assert scores() == first
+
+
+def test_a_generator_in_slots_is_found():
+    env = Lottery(None)
+    env.engine = SlottedEngine()
+    env.engine.draw = generator = np.random.default_rng(7)
+    assert own_generators(env) == [generator]
+
+
+class Arm(OneStep):
+    """One generator draws the task, at the first reset, and then the noise."""
+
+    mean = None
+
+    def __init__(self):
+        self.rng = np.random.default_rng(7)
+
+    def reset(self, *, seed=None, options=None):
+        self.mean = self.mean or self.rng.uniform(0, 1e6)
+        return 0, {}
+
+    def pay(self):
+        return self.mean + self.rng.random()
+
+
+MEAN = np.random.default_rng(7).uniform(0, 1e6)
+
+
+@pytest.mark.parametrize(
+    ("algo", "settings"),
+    [(QLearning, PYTHON), pytest.param("dqn", {"buffer_size": 100}, marks=pytest.mark.slow)],
+)
+@pytest.mark.parametrize("source", [Arm(), Arm], ids=["object", "function"])
+def test_seeds_share_the_task_and_not_the_noise_and_each_is_the_lone_agent(algo, settings, source):
+    runs = train_many(algo, source, 3, 4, n_jobs=1, **settings)
+    many = np.array([runs[seed].learn(4, reset_num_timesteps=False).episodes.returns for seed in range(3)])
+    assert np.all((many >= MEAN) & (many < MEAN + 1))
+    assert len(np.unique(many)) == 24
+    assert many[1].tolist() == type(runs[1])(Arm(), seed=1, **settings).learn(8).episodes.returns.tolist()
+
+
+def test_so_it_is_in_a_later_phase():
+    phases = [Phase("first", Lottery(lambda: 0.0), steps=2), Phase("second", Arm(), steps=2)]
+    agents = {"q": (QLearning, {"learning_rate": 1, **PYTHON})}
+    results = run_protocol(phases, agents, 3, {"last": lambda cohort: cohort.values[:, 0]}, n_jobs=1)
+    assert len({value for value in results.get("q", "second", "last") if MEAN <= value < MEAN + 1}) == 3
+
+
+def test_evaluating_scores_the_task_that_the_generator_draws():
+    assert MEAN <= evaluate(QLearning(Arm(), **PYTHON), n_episodes=3).mean < MEAN + 1
+
+
+def test_learning_gives_the_generator_back_and_uses_it_as_it_is_without_a_seed():
+    generator, expected = np.random.default_rng(7), np.random.default_rng(7).normal(size=3).tolist()
+    QLearning(Lottery(generator.normal), seed=0, **PYTHON).learn(3)
+    assert QLearning(Lottery(generator.normal), **PYTHON).learn(3).episodes.returns.tolist() == expected
+
+
+class SeedsItsOwn(OneStep):
+    def __init__(self):
+        self.kept = random.Random()
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.kept.seed(seed)
+            self.made = random.Random(seed + 1)
+        return 0, {}
+
+    def pay(self):
+        return self.kept.random() + self.made.random()
+
+
+def test_a_generator_that_reset_seeds_or_makes_is_left_to_it():
+    kept, made = random.Random(3), random.Random(4)
+    agent = QLearning(env := SeedsItsOwn(), seed=3, **PYTHON).learn(2)
+    agent.set_env(gym.wrappers.TimeLimit(env, 5))
+    returns = agent.learn(2, reset_num_timesteps=False).episodes.returns
+    assert returns.tolist() == [kept.random() + made.random() for _ in range(4)]
 
 
 def test_evaluating_leaves_the_original_generator_alone():
