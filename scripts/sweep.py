@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from gym_tdmc.text import aligned
 from tdmc_agents.many.cluster import on_cluster
@@ -53,6 +54,13 @@ def _merged(file: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
+def _tied_for_best(result: Sweep) -> int:
+    """How many points neither the statistic nor what breaks its ties can tell from the first."""
+    finite = np.isfinite(result.values)
+    keys = np.array([result.estimates.value, finite.sum(axis=0), np.where(finite, result.values, 0).sum(axis=0)])
+    return sum(np.array_equal(keys[:, index], keys[:, result.ranking[0]]) for index in result.ranking)
+
+
 def _report(result: Sweep) -> str:
     shown, near = result.ranking[:SHOWN], result.near_optimum
     rows = [[*result.axes, result.criterion.statistic, *([] if near is None else [NEAR_OPTIMUM])]]
@@ -63,7 +71,9 @@ def _report(result: Sweep) -> str:
         f"Trained {result.n_trained:,} runs, and found {result.n_reused:,} in the store.",
         f"The best {len(shown)} of {len(result.points):,} points by {result.criterion}. {BRACKETS}",
         aligned(rows),
-        f"Winner: {result.winner}",
+        f"Winner: {result.winner}"
+        if (tied := _tied_for_best(result)) == 1
+        else f"The best {tied:,} points tie. The first of them is kept: {result.winner}",
     ]
     if result.fresh is not None:
         lines.append(f"On {len(result.fresh_seeds):,} fresh seeds, its {result.criterion} is {result.fresh:.5g}.")

@@ -30,7 +30,7 @@ from tdmc_agents.drivers.policy_reader import PolicyQuery
 from tdmc_agents.drivers.position import TRAINING, StoredWorld
 from tdmc_agents.drivers.training import check_finite
 from tdmc_agents.many.row_settings import set_rows
-from tdmc_agents.measures.cohort import Cohort, CohortFunction, stacked
+from tdmc_agents.measures.cohort import Cohort, CohortFunction, no_table, stacked
 from tdmc_agents.measures.evaluation import Evaluation, follow
 from tdmc_agents.measures.tally import EpisodeTally
 from tdmc_agents.run import Run
@@ -116,7 +116,10 @@ class BatchedCohort(Cohort):
         return np.array(self.template._values(self.tables.__getitem__))
 
     def table(self, name: str) -> NDArray[Any]:
-        return self.tables[name].copy()
+        try:
+            return self.tables[name].copy()
+        except KeyError:
+            raise no_table(name, self.tables if isinstance(self.tables, dict) else self.tables.states()) from None
 
     def action_probabilities(self, state: int) -> NDArray[np.float64]:
         if not hasattr(self, "agents"):

@@ -20,7 +20,7 @@ from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.callback import Callback
 from tdmc_agents.core.episodes import COLUMNS, Episodes
 from tdmc_agents.core.rule import NEVER
-from tdmc_agents.measures.cohort import Cohort, CohortFunction, stacked
+from tdmc_agents.measures.cohort import Cohort, CohortFunction, no_table, stacked
 from tdmc_agents.measures.evaluation import Evaluation, evaluate
 from tdmc_agents.measures.tally import EpisodeTally
 from tdmc_agents.run import Run
@@ -112,6 +112,8 @@ class SingleCohort(Cohort):
             return [evaluate(self.model, fresh, n_episodes, seeds[0], copy_env=False, warn=False)]
 
     def table(self, name: str) -> NDArray[Any]:
+        if name not in dir(self.model):
+            raise no_table(name, dir(self.model))
         return np.array([getattr(self.model, name)])
 
     def learn(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.any_env.layers import Env
-from gym_tdmc.checks import checked_number
+from gym_tdmc.checks import checked_number, suggestion
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.learner import Learner
 from tdmc_agents.measures.evaluation import Evaluation
@@ -99,6 +99,11 @@ class Cohort:
     def pack(self) -> Cohort:
         """Stop learning for good, and keep only what measures and `agent` need."""
         return self
+
+
+def no_table(name: str, names: Iterable[str]) -> ValueError:
+    public = [each for each in names if not each.startswith("_") and "." not in each]
+    return ValueError(f"These agents have no table {name!r}. {suggestion(name, public)}")
 
 
 def stacked(samples: list[dict[str, Any]]) -> dict[str, NDArray[Any]]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gym_tdmc.any_env.layers import Env
-from tdmc_agents.measures.statistics import UNBOUNDED, Bounds, Estimate, estimate, share
+from tdmc_agents.measures.statistics import UNBOUNDED, Bounds, Estimate, estimate, outside, share
 from tdmc_agents.measures.yardstick import may_never_end, model_if_any
 
 NEAR_OPTIMUM = "share near optimum"
@@ -48,8 +48,14 @@ class Scale:
         """The one to lead with. Most seeds have little regret and a few have much, so its mean says little."""
         return "mean" if self.tolerance is None else "median"
 
-    def estimate(self, values: ArrayLike, statistic: str | None = None, confidence: float = 0.95) -> Estimate:
-        statistic = statistic or self.statistic
+    def estimate(
+        self, values: ArrayLike, statistic: str | None = None, confidence: float = 0.95, *, name: str = "The measure"
+    ) -> Estimate:
+        statistic, array = statistic or self.statistic, np.asarray(values, np.float64)
+        if len(beyond := array[outside(array, self.bounds)]):
+            raise ValueError(
+                f"{name} has the value {beyond[0]:g}, outside the bounds {self.bounds} of its Scale. Widen them."
+            )
         found = estimate(values, statistic, confidence, bounds=self.bounds, stray=self.stray)
         if not self.independent:
             return Estimate.of(found.value, withheld="seeds share a clock")

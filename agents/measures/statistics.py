@@ -169,6 +169,11 @@ def _student(ordered: Floats, tail: float, stray: float) -> tuple[Any, ...]:
     return mean - reach(-stretch, -scaled[0]), mean + reach(stretch, scaled[-1]), reasons
 
 
+def outside(values: Floats, bounds: Bounds) -> NDArray[np.bool_]:
+    """Which values pass the bounds by more than rounding could."""
+    return (values < bounds[0] - 1e-9) | (values > bounds[1] + 1e-9)
+
+
 def estimate(
     values: ArrayLike,
     statistic: str = "mean",
@@ -190,7 +195,7 @@ def estimate(
         raise ValueError("An estimate needs a value for at least one seed")
     n, resamples = len(array), checked_number("resamples", resamples, int, 1)
     (least, most), stray = bounds, checked_number("stray", stray, float, 0)
-    if not least < most or (array < least - 1e-9).any() or (array > most + 1e-9).any():
+    if not least < most or outside(array, bounds).any():
         raise ValueError(f"bounds must be a low and a higher number that every value lies between, not {bounds!r}")
     ordered = np.sort(np.clip(array.reshape(n, array.size // n), least, most), axis=0)
     cut = {"mean": 0, "median": (n - 1) // 2, "iqm": n // 4}[statistic]

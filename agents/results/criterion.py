@@ -47,7 +47,7 @@ class Criterion:
     def estimate(self, values: NDArray[np.float64], scale: Scale) -> Estimate:
         """The statistic over seeds, which are the first axis."""
         if self.threshold is None:
-            return scale.estimate(values, self.statistic)
+            return scale.estimate(values, self.statistic, name=self.measure)
         found = share(self.function.sign * values >= self.function.sign * self.threshold)
         missing = np.isnan(values).any(axis=0)
         return Estimate.of(

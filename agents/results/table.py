@@ -47,11 +47,11 @@ class Sample:
     def estimate(self, statistic: str | None = None) -> Estimate:
         if statistic is None and self.statistic == "share":
             return share(self.values)
-        return self.scale.estimate(self.values, statistic or self.statistic)
+        return self.scale.estimate(self.values, statistic or self.statistic, name=self.name)
 
     def estimates(self, confidence: float = 0.95) -> dict[str, Estimate]:
         """Every statistic. A regret leads with its median and the share of seeds near the optimum."""
-        found = {statistic: self.scale.estimate(self.values, statistic, confidence) for statistic in STATISTICS}
+        found = {each: self.scale.estimate(self.values, each, confidence, name=self.name) for each in STATISTICS}
         if self.scale.tolerance is None:
             return found
         near = self.scale.near_optimum(self.values, confidence)

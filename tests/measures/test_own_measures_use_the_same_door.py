@@ -145,3 +145,22 @@ def test_one_that_works_in_place_leaves_learning_alone(backend):
         for track in ({}, {"m": careless})
     )
     assert np.array_equal(plain[0].q_table, tracked[0].q_table)
+
+
+@pytest.mark.parametrize("backend", ["auto", "python"])
+def test_a_misspelt_table_is_named_with_the_right_one(backend):
+    small = {"n_jobs": 1, "backend": backend}
+    with pytest.raises(ValueError, match=r"no table 'qtable'.*q_table"):
+        train_many("q-learning", "FrozenLake-v1", 2, 5, final={"q": lambda cohort: cohort.table("qtable")}, **small)
+    with pytest.raises(ValueError, match=r"no table 'qtable'.*q_table"):
+        train_many("q-learning", "FrozenLake-v1", 2, 5, **small).table("qtable")
+
+
+def test_a_value_beyond_its_bounds_is_named():
+    def summary(bounds):
+        register_measure("effort", lambda cohort: cohort.table("num_timesteps"), scale=Scale(bounds=bounds))
+        return train_many("q-learning", "FrozenLake-v1", 2, 5, final=["effort"], n_jobs=1).summary("effort")
+
+    with pytest.raises(ValueError, match=r"effort has the value 5, outside the bounds \(0, 1\)"):
+        summary((0, 1))
+    assert len(summary((0, 5)))

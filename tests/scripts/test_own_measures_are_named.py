@@ -19,6 +19,9 @@ def lake():
 def visits(cohort):
     return cohort.table("visit_counts").sum(axis=(1, 2))
 
+def hope(cohort):
+    return cohort.values.max(axis=1)
+
 def doubled(cohort):
     return 2 * visits(cohort)
 
@@ -59,3 +62,11 @@ def test_a_comparison_follows_it():
 def test_a_wrong_name_is_explained(measure, words):
     assert words in tdmc(f"sweep --algo sarsa --env FrozenLake-v1 --measure {measure} {SMALL}", status=1)
     assert words in tdmc(f"compare --env FrozenLake-v1 --curve {measure} {SMALL}", status=1)
+
+
+def test_a_tie_has_no_winner():
+    command = f"sweep --algo sarsa --env FrozenLake-v1 --grid gamma=0.5,0.9 --measure gauges:effort {SMALL}"
+    output = tdmc(command)
+    assert "The best 2 points tie" in output
+    assert "Winner" not in output
+    assert "Winner: initial_q=1" in tdmc(command.replace("gamma=0.5,0.9", "initial_q=0,1").replace("effort", "hope"))
