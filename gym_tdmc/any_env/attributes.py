@@ -80,10 +80,12 @@ def _on_container(cls: type, use: Use) -> Use:
 @functools.lru_cache(maxsize=1024)
 def _watched(cls: type, resets: Paths, steps: Paths) -> dict[str, tuple[Paths, Paths]] | None:
     """None if an object that is used like this is state. Otherwise its parts that may be, with their own uses."""
+    # What is done to a container that is handed on, or to the objects in it, cannot be seen from here.
+    handed_on = any(not path or path[0] == ITEM != path[-1] for path, _ in steps) and issubclass(cls, CONTAINERS)
     resets, steps = (tuple(_on_container(cls, use) for use in through_methods(cls, each)) for each in (resets, steps))
     by_reset, by_step = ([use.kind for use in uses if not use.path] for uses in (resets, steps))
     is_moved = {WRITE, GROW} & set(by_step) and any(use.kind != GROW for use in resets)
-    if is_moved or (by_reset[:1] == [WRITE] and READ in by_reset and steps):
+    if is_moved or (by_reset[:1] == [WRITE] and (READ in by_reset or handed_on) and steps):
         return None
 
     def below(name: str, uses: Paths) -> Paths:

@@ -70,13 +70,22 @@ def uses_in(code: types.CodeType) -> tuple[Use, ...]:
     return tuple(found.values())
 
 
+def _definitions(cls: type, name: str) -> list[Any]:
+    """A method or a property, after those of its bases that it calls."""
+    found: list[Any] = []
+    for member in (vars(base)[name] for base in cls.__mro__ if name in vars(base)):
+        found = [member, *found] if (functions := functions_of(member)) else found
+        if not any(name in function.__code__.co_names for function in functions):
+            break
+    return found
+
+
 def through_methods(cls: type, uses: Iterable[Use], entered: set[Use] | None = None) -> Iterator[Use]:
     """These uses of an instance, with what its methods and properties do in place of their names."""
     entered = set() if entered is None else entered
     for use in uses:
         name = use.path[0] if use.path else ""
-        members = [member for base in cls.__mro__[::-1] if functions_of(member := vars(base).get(name))]
-        if not members:
+        if not (members := _definitions(cls, name)):
             yield use
         elif (entry := Use((name,), use.kind if len(use.path) == 1 else READ)) not in entered:
             entered.add(entry)

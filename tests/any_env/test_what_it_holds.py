@@ -186,8 +186,23 @@ class WithArrayOfClassHandedOn(WithListInClass):
         return int(self.path[0])
 
 
+class WithEnginesInList(Line):
+    """Its reset does not read them back."""
+
+    def reset(self, *, seed=None, options=None):
+        self.engines = [Engine()]
+        return 0, {}
+
+    def advance(self):
+        for engine in self.engines:
+            engine.tick()
+
+    def place(self):
+        return self.engines[0].count
+
+
 KINDS = [WithEngine, WithTableOfFunctions, WithDefaultArgument, WithView, WithListInClass, WithBoundBuiltin, WithSlots]
-KINDS += [WithLocalNames, WithEngineMadeByReset, WithStateInDict, WithViewUnderObject, WithCache]
+KINDS += [WithLocalNames, WithEngineMadeByReset, WithStateInDict, WithViewUnderObject, WithCache, WithEnginesInList]
 
 
 @pytest.mark.parametrize("kind", [*KINDS, WithArrayOfClassHandedOn])
