@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 import peers
 import planning
+from simulators import simulators
 from timing import Row, best, duration, once, one_core, python, rate
 
 from tdmc_agents import ALGORITHMS, ControlAgent, EpsilonGreedy, QLearning, Softmax, from_preset, train_many
@@ -203,5 +204,16 @@ def commands() -> Iterator[Row]:
 
 SECTIONS = {
     f.__name__: f
-    for f in (one_seed, many_seeds, stepped, solving, overheads, rules, same_exploration, start_up, commands)
+    for f in (
+        one_seed,
+        many_seeds,
+        simulators,
+        stepped,
+        solving,
+        overheads,
+        rules,
+        same_exploration,
+        start_up,
+        commands,
+    )
 }

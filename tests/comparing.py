@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_tdmc.any_env.layers import layers
-from gym_tdmc.compiler.struct import state_of
+from gym_tdmc.compiler.struct import Struct, state_of
 
 ENV_STATE = ("s", "lastaction", "state", "steps_beyond_terminated", "player", "dealer")
 CARD_PICTURE = ("dealer_top_card_suit", "dealer_top_card_value_str")
@@ -24,6 +24,8 @@ def assert_same_envs(one, other):
     assert one.np_random.bit_generator.state == other.np_random.bit_generator.state
     for name in ENV_STATE + CARD_PICTURE:
         np.testing.assert_array_equal(getattr(one.unwrapped, name, None), getattr(other.unwrapped, name, None))
+    if isinstance(one.unwrapped, Struct):
+        np.testing.assert_equal(state_of(one.unwrapped), state_of(other.unwrapped))
     clocks = [[w._elapsed_steps for w in layers(env) if type(w) is gym.wrappers.TimeLimit] for env in (one, other)]
     assert clocks[0] == clocks[1]
 

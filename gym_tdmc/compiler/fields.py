@@ -33,6 +33,8 @@ class Field:
     episodic = False
     """Whether it belongs to the episode in progress, so that each copy of a vector environment has its own."""
     saved = True
+    scratch = False
+    """Whether it is a part whose numbers are all set before each use, so that a kernel need not fetch or keep them."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name

@@ -50,11 +50,12 @@ def _stored_as(field: Any) -> Any:
 
 
 def _walk(builder: Any, layout: Layout, home: Any, offset: int = 0) -> Iterator[tuple[Layout, Any, int]]:
-    """Each struct in the tree, with its address and its place on the stack. Parents come first."""
+    """Each struct in the tree but scratch ones, with its address and its place on the stack. Parents come first."""
     yield layout, home, offset
     for name, part in layout.parts.items():
-        address = builder.load(_slot(builder, home, layout.cls._fields[name].word, cgutils.voidptr_t))
-        yield from _walk(builder, part, address, offset + layout.offsets[name])
+        if not (field := layout.cls._fields[name]).scratch:
+            address = builder.load(_slot(builder, home, field.word, cgutils.voidptr_t))
+            yield from _walk(builder, part, address, offset + layout.offsets[name])
 
 
 def _fetch(context: Any, builder: Any, root: Layout, address: Any) -> Any:

@@ -98,6 +98,8 @@ def read_model(env: Any) -> tuple[TabularMDP, bool]:
 
 
 def _keeps_masks(layer: Any) -> bool:
+    if getattr(known_env(type(layer)).twin, "runs_original", False):  # whose masks come from its code as it is now
+        return True
     twin = known_wrapper(type(layer)).twin
     return not (replaced_method(layer) if twin and issubclass(twin, WrapperTwin) else _foreign(layer))
 

@@ -32,6 +32,8 @@ class BadRewardError(ValueError):
 class _Random(Part[Stream]):
     """Only the copy that a twin runs has a stream. The environment itself draws from its `np_random`."""
 
+    scratch = True
+
     def __get__(self, simulator: Any, owner: type | None = None) -> Any:
         return self if simulator is None else simulator._held.get(self.name) or Draws(simulator.np_random)
 
@@ -214,7 +216,7 @@ class Simulator(Struct, gym.Env[Any, Any]):
                 raise TypeError(f"{name} holds {field.kind.__name__}s, and not {value!r}.{advice}") from None
         if name in self._keywords and self._is_set_up and name in classes.read_by_setup(type(self)):
             return self._set_up_again(name, value)
-        if not (hasattr(type(self), name) or name in vars(self) or name.startswith("_")):
+        if not (hasattr(type(self), name) or name in vars(self) or name in classes.SPACES or name.startswith("_")):
             classes.check_new_attribute(type(self), name)
         object.__setattr__(self, name, value)
         if isinstance(field, Size):

@@ -175,7 +175,8 @@ class Simulated(Dynamics):
         is_box = isinstance(observations.space, spaces.Box) and not observations.is_finite
         if not (_can_number(actions) and (is_box or _can_number(observations))):
             raise NotCompilableError("its spaces must be small enough to number, or its observations one Box of floats")
-        self.simulator, self.as_read = _own_copy(env), _own_copy(env)
+        self.simulator, self.as_if_new = _own_copy(env), _own_copy(env)
+        self.as_if_new._start_over()
         self.observations = (Bounds if is_box else Numbering)(observations)
         self.actions = OneNumber(actions.bounds[0][0]) if actions.is_single else _digits(actions.bounds)
         if obstacle := why_not_compiled(self, "use_everything"):
@@ -193,10 +194,11 @@ class Simulated(Dynamics):
 
     def write(self, env: Simulator) -> None:
         _copy_fields(self.simulator, env)
+        if env._first_values is None:
+            env._first_values = self.as_if_new._first_values
 
     def forget(self) -> None:
-        self.as_read._start_over()
-        _copy_fields(self.as_read, self.simulator)
+        _copy_fields(self.as_if_new, self.simulator)
 
     def use_everything(self, action: int) -> int:
         """It is only compiled, to learn whether it can be."""
