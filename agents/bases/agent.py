@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from gym_tdmc.any_env.vectors import Arrival
 from gym_tdmc.checks import checked_number, one_of
+from gym_tdmc.compiler.mentions import named_by_users
 from gym_tdmc.compiler.settings import option
 from gym_tdmc.making import EnvSource
 from tdmc_agents.bases.callback_forms import as_callbacks
@@ -25,7 +26,7 @@ from tdmc_agents.core.algorithms import check_settings
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.core.learner import Learner
-from tdmc_agents.core.reserved import FOR_RULES, named_by_users
+from tdmc_agents.core.reserved import FOR_RULES
 from tdmc_agents.core.rule import Clock, Episode, Rule
 from tdmc_agents.core.schedules import Rate, VisitCount
 from tdmc_agents.drivers.observed import ObservedDriver

@@ -1,12 +1,11 @@
 """Keeping a user's names from replacing ours, and their assignments from doing nothing."""
 
 import inspect
-import types
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from gym_tdmc.compiler.fields import Field
-from gym_tdmc.compiler.identity import is_ours, names_in
+from gym_tdmc.compiler.mentions import function_of, mentions, named_by_users
 from gym_tdmc.compiler.settings import Keyword
 
 F = TypeVar("F")
@@ -40,17 +39,12 @@ MACHINERY = ("name", "_keywords", "_fields", "_blank")
 
 def override(method: F) -> F:
     """Mark a method as meant to replace the built-in one of its name. It is `typing.override` of Python 3.12."""
-    vars(_function_of(method))["__override__"] = True
+    vars(function_of(method))["__override__"] = True
     return method
 
 
 def is_library(cls: type) -> bool:
     return cls is object or cls.__module__.partition(".")[0] in ("gym_tdmc", "tdmc_agents")
-
-
-def _function_of(member: Any) -> types.FunctionType | None:
-    function = getattr(member, "fget", None) or getattr(member, "func", None) or getattr(member, "__func__", member)
-    return function if isinstance(function, types.FunctionType) else None
 
 
 def _members(cls: type, library: bool) -> Iterator[tuple[str, Any]]:
@@ -59,33 +53,17 @@ def _members(cls: type, library: bool) -> Iterator[tuple[str, Any]]:
     )
 
 
-def _mentions(member: Any) -> set[str]:
-    function = _function_of(member)
-    return set() if function is None else set(names_in(function.__code__))
-
-
-def named_by_users(cls: type) -> set[str]:
-    """Every name that the user's own methods of a class mention, or the plain functions that they call."""
-    waiting, seen, names = [member for _, member in _members(cls, library=False)], set(), set()
-    while waiting:
-        if (function := _function_of(waiting.pop())) and function not in seen and not is_ours(function):
-            seen.add(function)
-            names |= _mentions(function)
-            waiting += [function.__globals__[name] for name in _mentions(function) & function.__globals__.keys()]
-    return names
-
-
 def _reached(roots: set[str], members: list[tuple[str, Any]]) -> set[str]:
     """The names that the members called `roots` mention, themselves or through other members."""
     reached: set[str] = set()
     while roots:
-        found = {mention for name, member in members if name in roots for mention in _mentions(member)}
+        found = {mention for name, member in members if name in roots for mention in mentions(member)}
         roots, reached = found - reached, reached | found
     return reached
 
 
 def _parameters(member: Any) -> list[str]:
-    function = _function_of(member)
+    function = function_of(member)
     return [] if function is None else list(inspect.signature(function).parameters)[1:]
 
 
@@ -100,7 +78,7 @@ def check_names(cls: type) -> None:
         return
     annotated = (name for base in cls.__mro__ if is_library(base) for name in inspect.get_annotations(base))
     taken, defined = dict.fromkeys(annotated) | dict(reversed(ours)), dict(theirs).keys()
-    called = {mention for name, member in theirs for mention in _mentions(member) - {name}}
+    called = {mention for name, member in theirs for mention in mentions(member) - {name}}
     in_use = [(name, member) for name, member in ours if name not in defined or name in named_by_users(cls)]
     needed = _reached((taken.keys() - TOOLS) | (called - defined), in_use)
     helpers = _reached(set(HOOKS), theirs) - set(HOOKS)
@@ -109,7 +87,7 @@ def check_names(cls: type) -> None:
             continue
         if isinstance(member, Keyword | Field) or isinstance(taken[name], Keyword):
             continue  # a new default for a setting, or a field that `Struct` has copied down
-        function, parameters = _function_of(member), _parameters(member)
+        function, parameters = function_of(member), _parameters(member)
         is_marked, is_free = hasattr(function, "__override__"), name in TOOLS and name not in needed
         replaces = bool(parameters) and parameters == _parameters(taken[name]) and name not in called
         same_kind = function is not None and isinstance(member, property) == isinstance(taken[name], property)

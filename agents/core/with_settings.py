@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gym_tdmc.compiler.fields import Field, Table
+from gym_tdmc.compiler.mentions import named_by_users
 from gym_tdmc.compiler.settings import Keyword, Option, declare_settings, is_setting, keywords_of
 from gym_tdmc.compiler.struct import Struct
 from tdmc_agents.core.algorithms import ALGORITHMS, OTHER_NAMES, advice_for, resembles_a_setting
-from tdmc_agents.core.reserved import check_names, named_by_users
+from tdmc_agents.core.reserved import check_names
 from tdmc_agents.core.rule import Rule
 from tdmc_agents.core.schedules import Linear, Sampled, VisitCount
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from gym_tdmc.any_env.attributes import uses_of
 from gym_tdmc.compiler.fields import Field, Table, Variable
+from gym_tdmc.compiler.mentions import named_by_users, named_from
 from gym_tdmc.compiler.settings import Keyword, Option, declare_settings, is_setting
 
 SPACES = ("observation_space", "action_space")
@@ -74,15 +75,26 @@ def check_constants(cls: Any) -> None:
             raise TypeError(f"{cls.__name__} changes its table {name!r} during episodes, so leave out shared=True.")
 
 
+def _fills(cls: Any) -> dict[str, str]:
+    """The tables whose first values a setting gives, and those settings."""
+    tables = (field for field in cls._fields.values() if isinstance(field, Table))
+    return {table.name: table.fill for table in tables if isinstance(table.fill, str)}
+
+
 def read_by_setup(cls: Any) -> set[str]:
-    fills = (field.fill for field in cls._fields.values() if isinstance(field, Table) and isinstance(field.fill, str))
-    return {*uses_of(cls, ("setup",)).read, *fills}
+    return {*named_from(cls, "setup"), *_fills(cls).values()}
+
+
+def possible_state(cls: Any) -> set[str]:
+    """As `state_names`, with each saved field that nothing is seen to set, since a plain function may."""
+    saved = {name for name, field in cls._fields.items() if field.saved}
+    return saved - changed_by(cls, "setup", "__init__") - _fills(cls).keys() | state_names(cls)
 
 
 def check_new_attribute(cls: Any, name: str) -> None:
     """Refuse what looks like a misspelt setting, since no code of the class would read it."""
     for meant in difflib.get_close_matches(name, cls._keywords, 1, 0.8):
-        if not any(name in names for names in uses_of(cls, tuple(dir(cls)))):
+        if name not in named_by_users(cls):
             raise AttributeError(
                 f"{cls.__name__} has no setting {name!r}, so this would change nothing. Did you mean {meant!r}? "
                 "For a note of your own, start its name with an underscore."

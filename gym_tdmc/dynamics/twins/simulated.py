@@ -9,9 +9,10 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from gym_tdmc.any_env.attributes import same, summary, uses_of
+from gym_tdmc.any_env.attributes import same, summary
 from gym_tdmc.compiler.fields import Part, Size, Table, Variable
 from gym_tdmc.compiler.hints import rarely
+from gym_tdmc.compiler.mentions import named_from
 from gym_tdmc.compiler.native import why_not_compiled
 from gym_tdmc.compiler.sequences import flat
 from gym_tdmc.compiler.stream import Stream
@@ -19,7 +20,7 @@ from gym_tdmc.compiler.struct import Struct, attributes_of, state_of
 from gym_tdmc.dynamics.base import Constant, Dynamics, NotCompilableError
 from gym_tdmc.envs.coordinates import Coordinates, OutsideSpaceError, WrongLengthError
 from gym_tdmc.envs.simulator import BadRewardError, Simulator, has_masks
-from gym_tdmc.envs.simulator_classes import state_names
+from gym_tdmc.envs.simulator_classes import possible_state, state_names
 
 MOST_STATES = 2**31 - 1
 """Masking a state with this tells the compiler that it is not negative, which saves work on every lookup."""
@@ -121,7 +122,7 @@ def _why_masks_are_unknown(env: Simulator) -> str | None:
         return None
     if not all(map(_can_number, env._coordinates())):
         return f"{cls.__name__} has action masks, and they are compiled only for observations from a finite space"
-    for name in sorted(uses_of(cls, ("offers",)).read & {*state_names(cls), "rng", "np_random"}):
+    for name in sorted(named_from(cls, "offers") & {*possible_state(cls), "rng", "np_random"}):
         return f"{cls.__name__}.offers reads {name}, and is compiled only if it goes by its observation"
     return None
 
