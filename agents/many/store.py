@@ -22,7 +22,7 @@ from numpy.typing import ArrayLike
 from gym_tdmc.any_env.layers import Env, layers
 from gym_tdmc.any_env.randomness import GlobalStreams
 from gym_tdmc.compiler.identity import Identity, digest, identify
-from gym_tdmc.compiler.struct import attributes_of
+from gym_tdmc.compiler.struct import fields_of
 from gym_tdmc.making import is_csv
 from tdmc_agents.core.algorithms import default_settings
 from tdmc_agents.run import Run
@@ -54,7 +54,7 @@ def _attributes(env: Env) -> dict[tuple[int, str], Any]:
     return {
         (depth, name): value
         for depth, layer in enumerate(layers(env))
-        for name, value in attributes_of(layer).items()
+        for name, value in (vars(layer) | fields_of(layer)).items()
         if name not in IRRELEVANT and not (name == "env" and isinstance(layer, gym.Wrapper))
     }
 

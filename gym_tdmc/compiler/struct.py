@@ -122,10 +122,10 @@ def state_of(struct: Struct) -> dict[str, Any]:
     return state
 
 
-def attributes_of(value: Any) -> dict[str, Any]:
-    """`vars(value)` and, if it is a struct, its numbers and tables."""
+def fields_of(value: Any) -> dict[str, Any]:
+    """The numbers and tables of a struct, which are not among its `vars`. Any other object has none."""
     fields = value._fields.items() if isinstance(value, Struct) else ()
-    return vars(value) | {name: getattr(value, name) for name, field in fields if not isinstance(field, Part)}
+    return {name: getattr(value, name) for name, field in fields if not isinstance(field, Part)}
 
 
 def check_stored(path: str, value: Any, dtype: np.dtype[Any]) -> None:

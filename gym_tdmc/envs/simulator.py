@@ -15,7 +15,7 @@ from gym_tdmc.checks import suggestion
 from gym_tdmc.compiler.fields import Field, Part, Size, Table, Variable
 from gym_tdmc.compiler.settings import Keyword, keywords_of
 from gym_tdmc.compiler.stream import Stream
-from gym_tdmc.compiler.struct import Struct, make_tables
+from gym_tdmc.compiler.struct import Struct, fields_of, make_tables
 from gym_tdmc.envs import simulator_classes as classes
 from gym_tdmc.envs.coordinates import Coordinates
 from gym_tdmc.envs.draws import Draws
@@ -110,7 +110,7 @@ class Simulator(Struct, gym.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """With a seed, it first undoes what earlier episodes have done to the variables and tables."""
-        observations = self._coordinates()[0]
+        observations = coordinates_of(self)[0]
         super().reset(seed=seed)
         if seed is not None or self._first_values is None:
             self._start_over()
@@ -118,7 +118,7 @@ class Simulator(Struct, gym.Env[Any, Any]):
         return observation, self._info(observation)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observations, actions = self._coordinates()
+        observations, actions = coordinates_of(self)
         result = self.transition(actions.action(action))
         if not isinstance(result, tuple | list) or len(result) != 3:
             raise TypeError(
@@ -135,20 +135,9 @@ class Simulator(Struct, gym.Env[Any, Any]):
             self.render()
         if not has_masks(self):
             return {}
-        observations, actions = self._read_spaces
+        observations, actions = coordinates_of(self)
         seen = observations.numbers(observation)
         return {"action_mask": np.array([bool(self.offers(seen, action)) for action in actions.every()], np.int8)}
-
-    def _coordinates(self) -> tuple[Coordinates, Coordinates]:
-        """Those of the observations and of the actions, as the spaces are now."""
-        read = getattr(self, "_read_spaces", None)
-        if read is None or read[0].space is not self.observation_space or read[1].space is not self.action_space:
-            if not self._is_set_up:
-                raise TypeError(f"{type(self).__name__}.__init__ must call super().__init__(), or be left out")
-            for name in (name for name in classes.SPACES if not hasattr(self, name)):
-                raise TypeError(f"{type(self).__name__} has no {name}. Set it in the class body, or in setup().")
-            read = self._read_spaces = Coordinates(self.observation_space), Coordinates(self.action_space)
-        return read
 
     def _start_over(self) -> None:
         if self._first_values is None:
@@ -230,8 +219,7 @@ class Simulator(Struct, gym.Env[Any, Any]):
 
 def _own_fields(simulator: Simulator) -> dict[str, Any]:
     """The variables and the tables."""
-    fields = simulator._fields.items()
-    return {name: getattr(simulator, name) for name, field in fields if not isinstance(field, Keyword | Part)}
+    return {name: value for name, value in fields_of(simulator).items() if name not in simulator._keywords}
 
 
 def _assign(simulator: Simulator, name: str, value: Any) -> None:
@@ -241,6 +229,18 @@ def _assign(simulator: Simulator, name: str, value: Any) -> None:
         simulator._held[name][...] = value
     else:
         field.bind(simulator, value)
+
+
+def coordinates_of(simulator: Simulator) -> tuple[Coordinates, Coordinates]:
+    """Those of its observations and of its actions, as its spaces are now."""
+    read = getattr(simulator, "_read_spaces", None)
+    if read is None or read[0].space is not simulator.observation_space or read[1].space is not simulator.action_space:
+        if not simulator._is_set_up:
+            raise TypeError(f"{type(simulator).__name__}.__init__ must call super().__init__(), or be left out")
+        for name in (name for name in classes.SPACES if not hasattr(simulator, name)):
+            raise TypeError(f"{type(simulator).__name__} has no {name}. Set it in the class body, or in setup().")
+        read = simulator._read_spaces = Coordinates(simulator.observation_space), Coordinates(simulator.action_space)
+    return read
 
 
 def has_masks(simulator: Simulator) -> bool:

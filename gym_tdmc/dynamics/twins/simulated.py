@@ -16,10 +16,10 @@ from gym_tdmc.compiler.mentions import named_from
 from gym_tdmc.compiler.native import why_not_compiled
 from gym_tdmc.compiler.sequences import flat
 from gym_tdmc.compiler.stream import Stream
-from gym_tdmc.compiler.struct import Struct, attributes_of, state_of
+from gym_tdmc.compiler.struct import Struct, fields_of, state_of
 from gym_tdmc.dynamics.base import Constant, Dynamics, NotCompilableError
 from gym_tdmc.envs.coordinates import Coordinates, OutsideSpaceError, WrongLengthError
-from gym_tdmc.envs.simulator import BadRewardError, Simulator, has_masks
+from gym_tdmc.envs.simulator import BadRewardError, Simulator, coordinates_of, has_masks
 from gym_tdmc.envs.simulator_classes import possible_state, state_names
 
 MOST_STATES = 2**31 - 1
@@ -120,7 +120,7 @@ def _why_masks_are_unknown(env: Simulator) -> str | None:
         return f"{cls.__name__}.action_masks() cannot be asked about every state. Define offers(observation, action)"
     if not has_masks(env):
         return None
-    if not all(map(_can_number, env._coordinates())):
+    if not all(map(_can_number, coordinates_of(env))):
         return f"{cls.__name__} has action masks, and they are compiled only for observations from a finite space"
     for name in sorted(named_from(cls, "offers") & {*possible_state(cls), "rng", "np_random"}):
         return f"{cls.__name__}.offers reads {name}, and is compiled only if it goes by its observation"
@@ -139,7 +139,7 @@ def masks_of(env: Simulator) -> NDArray[np.bool_] | None:
         return None
     if not has_masks(env):
         return np.ones((1, 1), bool)
-    observations, actions = env._coordinates()
+    observations, actions = coordinates_of(env)
     pairs = itertools.product(observations.every(), actions.every())
     masks = np.fromiter(map(bool, itertools.starmap(env.offers, pairs)), bool).reshape(-1, len(actions.every()))
     return masks | ~masks.any(axis=1, keepdims=True)  # agents take an empty mask to say nothing
@@ -170,7 +170,7 @@ class Simulated(Dynamics):
     actions = Part[OneNumber](saved=False)
 
     def __init__(self, env: Simulator) -> None:
-        observations, actions = env._coordinates()
+        observations, actions = coordinates_of(env)
         if reason := _why_stepped(env):
             raise NotCompilableError(reason)
         is_box = isinstance(observations.space, spaces.Box) and not observations.is_finite
@@ -189,7 +189,7 @@ class Simulated(Dynamics):
 
     @classmethod
     def constant_paths(cls, env: Simulator, state: dict[str, Any]) -> list[str]:
-        first, changing = env._first_values or attributes_of(env), state_names(type(env))
+        first, changing = env._first_values or fields_of(env), state_names(type(env))
         paths = {f"simulator.{name}": name for name in state_of(env).keys() - changing}
         return [path for path, name in paths.items() if same(state.get(path), first[name])]
 
