@@ -6,14 +6,14 @@ import inspect
 import pickle
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gym_tdmc.any_env.contents import CONTAINERS, NOT_ENTERED, attributes_of
 from gym_tdmc.any_env.layers import Env, layers
 from gym_tdmc.any_env.registry import known_env, known_wrapper, nearest_declared
-from gym_tdmc.any_env.uses import GROW, IN_PLACE, ITEM, READ, WRITE, Use, paths_used, through_methods
+from gym_tdmc.any_env.uses import GROW, IN_PLACE, ITEM, READ, WRITE, Use, through_methods
 from gym_tdmc.mdp.model import TabularMDP
 
 BOOKKEEPING = {"spec", "_cached_spec", "_saved_kwargs", "render_mode", "_np_random", "_np_random_seed"}
@@ -21,17 +21,9 @@ MOST_ITEMS = 256
 """How much of a container `summary` reads. An environment's history of its steps has no bound."""
 
 
-class Uses(NamedTuple):
-    """The names of the attributes that some methods of a class use, themselves or through its other methods."""
-
-    assigned: frozenset[str]
-    altered: frozenset[str]
-    """Changed in place, as by `self.board[:] = 0` or `self.queue.clear()`."""
-    read: frozenset[str]
-
-
 @functools.lru_cache(maxsize=256)
-def uses_of(cls: type, methods: tuple[str, ...]) -> Uses:
+def assigned_by(cls: type, methods: tuple[str, ...]) -> frozenset[str]:
+    """The attributes that these methods of a class assign, themselves or through its other methods."""
     assigned, waiting, read = set(), list(methods), set(methods)
     while waiting:
         name = waiting.pop()
@@ -42,12 +34,7 @@ def uses_of(cls: type, methods: tuple[str, ...]) -> Uses:
                 elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
                     waiting += {step.argval} - read
                     read.add(step.argval)
-    altered = frozenset(use.path[0] for use in paths_used(cls, *methods) if use.alters)
-    return Uses(frozenset(assigned), altered, frozenset(read))
-
-
-def assigned_by(cls: type, methods: tuple[str, ...]) -> frozenset[str]:
-    return uses_of(cls, methods).assigned
+    return frozenset(assigned)
 
 
 def summary(value: Any, depth: int = 3) -> Any:

@@ -36,9 +36,9 @@ def functions_of(member: Any) -> list[types.FunctionType]:
 
 
 @functools.lru_cache(maxsize=1024)
-def uses_in(code: types.CodeType) -> tuple[Use, ...]:
-    """A method's uses, in the order of its code. A local name for a part of `self` is followed."""
-    aliases: dict[str, tuple[str, ...] | None] = dict.fromkeys(code.co_varnames[: min(code.co_argcount, 1)], ())
+def uses_in(code: types.CodeType, parameter: int = 0) -> tuple[Use, ...]:
+    """A method's uses of `self`, or of another parameter, in order. A local name for a part of it is followed."""
+    aliases: dict[str, tuple[str, ...] | None] = dict.fromkeys(code.co_varnames[: code.co_argcount][parameter:][:1], ())
     # The instructions for `self.board`, and for what is then done to it, start at one place in the source.
     chains: dict[Any, dict[Any, tuple[str, ...]]] = {}
     found: dict[Any, Use] = {}

@@ -19,27 +19,31 @@ def mentions(member: Any) -> set[str]:
     return set() if function is None else set(read_bytecode(function.__code__).names)
 
 
-def _named(members: Iterable[Any], bases: Iterable[type] = ()) -> set[str]:
-    """What these mention, and the user's functions that they name, and the members of `bases` that any of them name."""
-    waiting, seen, names = list(members), set(), set()
+def _reached(members: Iterable[Any], bases: Iterable[type] = ()) -> set[types.FunctionType]:
+    """These members, and each function of the user's, or member of `bases`, that one of them all names."""
+    waiting, found = list(members), set()
     while waiting:
-        if (function := function_of(waiting.pop())) and function not in seen:
-            seen.add(function)
-            names |= (own := mentions(function))
-            outside = (function_of(function.__globals__[name]) for name in own & function.__globals__.keys())
+        if (function := function_of(waiting.pop())) and function not in found:
+            found.add(function)
+            names, scope = mentions(function), function.__globals__
+            outside = (function_of(scope[name]) for name in names & scope.keys())
             waiting += [each for each in outside if each and not is_ours(each)]
-            waiting += [vars(base)[name] for base in bases for name in own & vars(base).keys()]
+            waiting += [vars(base)[name] for base in bases for name in names & vars(base).keys()]
             waiting += [getattr(function, "__wrapped__", None)]
-    return names
+    return found
 
 
 def named_by_users(cls: type) -> set[str]:
     """Every name that the user's own methods of a class mention, or the plain functions that they call."""
     bases = (base for base in cls.__mro__ if base not in INTERFACE and not in_our_packages(base.__module__))
     functions = (function_of(member) for base in bases for member in vars(base).values())
-    return _named(function for function in functions if function and not is_ours(function))
+    return set().union(*map(mentions, _reached(each for each in functions if each and not is_ours(each))))
 
 
-def named_from(cls: type, method: str) -> set[str]:
-    """Every name that one method mentions, itself or through other methods, properties and plain functions."""
-    return _named([vars(base).get(method) for base in cls.__mro__], cls.__mro__)
+def reached_from(cls: type, *methods: str) -> set[types.FunctionType]:
+    """These methods, and the methods, properties and plain functions that they may call."""
+    return _reached([vars(base).get(method) for base in cls.__mro__ for method in methods], cls.__mro__)
+
+
+def named_from(cls: type, *methods: str) -> set[str]:
+    return set().union(*map(mentions, reached_from(cls, *methods)))

@@ -2,10 +2,12 @@
 
 import functools
 import inspect
+import linecache
 import re
 import threading
 import types
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -34,9 +36,14 @@ def _entry(address: int, count: int, stride: int, args: tuple[Any, ...]) -> Any:
     return result
 
 
+def _text(error: Exception) -> str:
+    """Without its colours."""
+    return re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+
+
 def _readable(error: Exception) -> str:
     """The first complaint in a numba error, and the line that it is about."""
-    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    text = _text(error)
     lines = [line.strip() for line in text.splitlines()]
     noise = ("Failed in", "- Resolution failure", "Internal error", "Enable logging", "During:")
     complaint = [line for line in lines if line and not line.startswith(noise)][:1]
@@ -62,13 +69,23 @@ def _argument_types(layout: Layout, method: str) -> Any:
     return numba.types.Tuple([scalars[getattr(p.annotation, "__name__", p.annotation)] for p in parameters])
 
 
+def _users_line(error: Exception) -> str:
+    """The first line outside this package that a numba error is about, as a remark in brackets."""
+    for file, line in re.findall(r'File "([^\n]*)", line (\d+):', _text(error)):
+        if not Path(file).resolve().is_relative_to(Path(__file__).resolve().parents[1]):
+            source = linecache.getline(file, int(line)).strip()
+            return f" ({Path(file).name}, line {line}{f': {source}' if source else ''})"
+    return ""
+
+
 @functools.cache
 def _obstacle(layout: Layout, method: str) -> str | None:
     try:
         with _compiling, our_settings():
             lowering.compiled_method(layout, method, _argument_types(layout, method))
     except Exception as error:  # numba meets what it does not know with errors of every kind
-        return _readable(error) or type(error).__name__
+        complaint = _readable(error).partition("\n")[0].rstrip(".") or type(error).__name__
+        return complaint + _users_line(error)
     return None
 
 

@@ -142,7 +142,7 @@ class Simulator(Struct, gym.Env[Any, Any]):
     def _start_over(self) -> None:
         if self._first_values is None:
             self._first_values = copy.deepcopy(_own_fields(self))
-        for name in self._first_values.keys() & classes.state_names(type(self)):
+        for name in self._first_values.keys() & classes.possible_state(type(self)):
             _assign(self, name, self._first_values[name])
 
     # Settings and fields

@@ -2,18 +2,24 @@
 
 import copy
 import difflib
+import functools
 import inspect
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from gym_tdmc.any_env.attributes import uses_of
+from gym_tdmc.any_env.uses import IN_PLACE, ITEM, READ, Use, paths_used, uses_in
 from gym_tdmc.compiler.fields import Field, Table, Variable
-from gym_tdmc.compiler.mentions import named_by_users, named_from
+from gym_tdmc.compiler.mentions import function_of, named_by_users, named_from, reached_from
+from gym_tdmc.compiler.origins import is_ours
 from gym_tdmc.compiler.settings import Keyword, Option, declare_settings, is_setting
+from gym_tdmc.compiler.struct import StructClass
 
 SPACES = ("observation_space", "action_space")
+EPISODE = ("initial", "transition", "step")
+NUMPY_IN_PLACE = {"shuffle", "copyto", "put", "place", "putmask", "fill_diagonal"}
 RESERVED = {*dir(gym.Env), *SPACES, "rng", "settings", "setup", "initial", "transition", "offers", "action_masks"}
 
 
@@ -51,20 +57,42 @@ def signature_of(cls: Any) -> inspect.Signature:
     return inspect.Signature([kind(name, kind.POSITIONAL_OR_KEYWORD, default=each) for name, each in defaults.items()])
 
 
-def changed_by(cls: type, *methods: str) -> frozenset[str]:
-    """The attributes that these methods assign, or assign into, themselves or through other methods."""
-    uses = uses_of(cls, methods)
-    return uses.assigned | uses.altered
+def _written(uses: Iterable[Use]) -> set[str]:
+    return {use.path[0] for use in uses if use.path and (use.kind != READ or use.alters)}
+
+
+@functools.lru_cache(maxsize=256)
+def _changed_by_episodes(cls: Any, edits: int) -> tuple[frozenset[str], frozenset[str]]:
+    """The attributes that episodes are seen to change, and those that they may. `edits` dates the answer."""
+    methods = {function_of(member) for base in cls.__mro__ for member in vars(base).values()}
+    given = [
+        use
+        for function in reached_from(cls, *EPISODE)
+        if not is_ours(function)
+        for parameter in range(function in methods, function.__code__.co_argcount)
+        for use in uses_in(function.__code__, parameter)
+    ]
+    # A plain function may be given the simulator, as in `serve(self)`, or any of its tables, as in `push(self.stack)`.
+    seen = _written(paths_used(cls, *EPISODE)) | (_written(given) & (cls._fields.keys() - cls._keywords.keys()))
+    named = named_from(cls, *EPISODE)
+    is_hidden = ITEM in _written(given) or any(use.path[-1] in IN_PLACE for use in given) or named & NUMPY_IN_PLACE
+    tables = {name for name, field in cls._fields.items() if isinstance(field, Table) and not field.shared}
+    return frozenset(seen), frozenset(seen | (tables & named if is_hidden else set()))
 
 
 def state_names(cls: type) -> frozenset[str]:
     """The attributes that episodes are seen to change."""
-    return changed_by(cls, "initial", "transition", "step")
+    return _changed_by_episodes(cls, StructClass.edits)[0]
+
+
+def possible_state(cls: type) -> frozenset[str]:
+    """As `state_names`, with the tables that a function may change when it is given them."""
+    return _changed_by_episodes(cls, StructClass.edits)[1]
 
 
 def check_constants(cls: Any) -> None:
     """Refuse a class that keeps its state where it would be neither saved nor reset."""
-    for name in sorted(changed_by(cls, "initial", "transition")):
+    for name in sorted(_written(paths_used(cls, "initial", "transition"))):
         field = cls._fields.get(name)
         if isinstance(field, Keyword):
             raise TypeError(
@@ -75,20 +103,9 @@ def check_constants(cls: Any) -> None:
             raise TypeError(f"{cls.__name__} changes its table {name!r} during episodes, so leave out shared=True.")
 
 
-def _fills(cls: Any) -> dict[str, str]:
-    """The tables whose first values a setting gives, and those settings."""
-    tables = (field for field in cls._fields.values() if isinstance(field, Table))
-    return {table.name: table.fill for table in tables if isinstance(table.fill, str)}
-
-
 def read_by_setup(cls: Any) -> set[str]:
-    return {*named_from(cls, "setup"), *_fills(cls).values()}
-
-
-def possible_state(cls: Any) -> set[str]:
-    """As `state_names`, with each saved field that nothing is seen to set, since a plain function may."""
-    saved = {name for name, field in cls._fields.items() if field.saved}
-    return saved - changed_by(cls, "setup", "__init__") - _fills(cls).keys() | state_names(cls)
+    fills = (field.fill for field in cls._fields.values() if isinstance(field, Table) and isinstance(field.fill, str))
+    return {*named_from(cls, "setup"), *fills}
 
 
 def check_new_attribute(cls: Any, name: str) -> None:

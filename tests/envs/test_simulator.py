@@ -284,3 +284,37 @@ def test_the_two_step_task_keeps_its_arguments():
         env.step(0)
     with pytest.raises(ValueError, match="low < high"):
         gym.make("TDMC-TwoStep-v0", bounds=(0.6, 0.5))
+
+
+def _push(value, stack):
+    stack[1], stack[0] = stack[0], value
+
+
+def _count(env):
+    env.waiting += 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda self: _count(self),
+        lambda self: _push(self.served[0] + 1, self.served),
+        lambda self: self.served.fill(self.served[0] + 1),
+        lambda self: np.copyto(self.served, self.served + 1),
+    ],
+)
+def test_a_seed_undoes_what_other_functions_changed(change):
+    class Indirect(Simulator):
+        waiting, served = Variable(0), Table(2)
+        observation_space = action_space = Discrete(1)
+        move = change
+
+        def initial(self):
+            return 0
+
+        def transition(self, action):
+            self.move()
+            return 0, self.waiting + self.served[0], False
+
+    env = Indirect()
+    assert [[step[1] for step in trace(env, steps=3)[1:]] for _ in range(2)] == [[1, 2, 3]] * 2

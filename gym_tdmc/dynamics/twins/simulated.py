@@ -181,7 +181,7 @@ class Simulated(Dynamics):
         self.observations = (Bounds if is_box else Numbering)(observations)
         self.actions = OneNumber(actions.bounds[0][0]) if actions.is_single else _digits(actions.bounds)
         if obstacle := why_not_compiled(self, "use_everything"):
-            raise NotCompilableError(f"the code of {type(env).__name__} does not compile: {obstacle}\n")
+            raise NotCompilableError(f"the code of {type(env).__name__} does not compile: {obstacle}")
 
     @classmethod
     def place_of(cls, env: Simulator) -> Any:
