@@ -139,6 +139,20 @@ class ControlAgent(Agent):
             if not self._masked:
                 self._masked = not mask.all()
 
+    def _expect_masks(self, *masks: NDArray[np.bool_]) -> None:
+        if self.mask_actions and any(each.any() for each in masks):
+            self._masked = True
+
+    def _offer(self, state: int, mask: Any) -> None:
+        n_offered = 0
+        for action in range(self.n_actions):
+            n_offered += mask[action]
+        for action in range(self.n_actions if self._masked and n_offered else 0):
+            self.action_masks[state, action] = mask[action]
+
+    def _estimate(self, state: int, action: int) -> float:
+        return self.q_table[state, action]
+
     @contextlib.contextmanager
     def _offering(self, state: int, mask: NDArray[np.bool_]) -> Iterator[None]:
         before = self.action_masks[state].copy(), self._masked
@@ -175,6 +189,9 @@ class ControlAgent(Agent):
 
     def fill_chances(self, state: int) -> None:
         self._explorer.fill_chances(self, state)
+
+    def log_chance(self, state: int, action: int) -> float:
+        return self._explorer.log_chance(self, state, action)
 
     # For rules to call
 

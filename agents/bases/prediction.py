@@ -100,6 +100,9 @@ class PredictionAgent(Agent):
         for action in range(self.n_actions):
             self.chances[action] = self.policy_table[state, action]
 
+    def _estimate(self, state: int, action: int) -> float:
+        return self.v_table[state]
+
     def state_step_size(self, state: int) -> float:
         """The learning rate for this state, now."""
         return self.step_size_at(self.state_visits(state) if self._learning_rate.by_visits else 1)

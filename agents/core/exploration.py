@@ -125,6 +125,10 @@ class Exploration(Struct):
         """Write the probability that `choose` gives each action into `agent.chances`."""
         self.fill_greedy_chances(agent, state, 0.0)
 
+    def log_chance(self, agent: Any, state: int, action: int) -> float:
+        """The logarithm of a probability that is too small for `fill_chances` to tell from 0."""
+        return -math.inf
+
 
 class EpsilonGreedy(Exploration):
     """With probability `epsilon` any offered action, and otherwise the best."""
@@ -153,6 +157,14 @@ class Softmax(Exploration):
             total += agent.chances[action]
         for action in range(agent.n_actions):
             agent.chances[action] /= total
+
+    def log_chance(self, agent: Any, state: int, action: int) -> float:
+        if not agent.offers(state, action):
+            return -math.inf
+        beta, best, total = self.level(agent, state), self.top(agent, state)[0], 0.0
+        for other in range(agent.n_actions):
+            total += math.exp(beta * (self.score(agent, state, other) - best)) if agent.offers(state, other) else 0.0
+        return beta * (self.score(agent, state, action) - best) - math.log(total)
 
 
 class UCB(Exploration):

@@ -19,7 +19,7 @@ INTERFACE = (
 TOOLS = ("error", "expected_value", "max_value", "best_value", "best_action", "step_size", "future", "state_step_size")
 """What only rules call. Such a name is free in a class whose own built-in code has no use for it."""
 FOR_RULES = (
-    *(*HOOKS, *TOOLS, "setup", "choose", "fill_chances", "visit", "allocate"),
+    *(*HOOKS, *TOOLS, "setup", "choose", "fill_chances", "log_chance", "visit", "allocate"),
     *(
         "next_action",
         "random_action",
@@ -60,6 +60,24 @@ def _reached(roots: set[str], members: list[tuple[str, Any]]) -> set[str]:
         found = {mention for name, member in members if name in roots for mention in mentions(member)}
         roots, reached = found - reached, reached | found
     return reached
+
+
+def hooks_use(cls: type, name: str) -> bool:
+    """Whether what a rule does to learn, as against to choose, may use this attribute."""
+    members = [*_members(cls, library=False), *_members(cls, library=True)]
+    roots = {*HOOKS, "visit"} | named_by_users(cls)
+    return name in roots | _reached(roots, members)
+
+
+def check_chances(rule: Any) -> None:
+    """Refuse to score a user's `choose` by a `fill_chances` that was written for another."""
+    for cls in (type(rule), type(rule._held.get("_explorer", rule))):
+        owner = next(base for base in cls.__mro__ if vars(base).keys() & {"choose", "fill_chances"})
+        if not is_library(owner) and "fill_chances" not in vars(owner):
+            raise TypeError(
+                f"{owner.__name__} has a choose of its own, so the probabilities of its choices are unknown. "
+                "Define fill_chances as well, or in its place."
+            )
 
 
 def _parameters(member: Any) -> list[str]:

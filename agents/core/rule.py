@@ -1,5 +1,6 @@
 """`Rule`: the part of an agent that runs on every step. It knows states and actions by number, and no environment."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,6 +31,10 @@ class Episode(Struct):
 
     def start(self, state: int) -> None:
         self.state, self.next_action, self.length, self.total = state, -1, 0, 0.0
+
+    def decide(self, agent: Any, state: int) -> int:
+        """Every choice passes through here, so that the driver of recorded experience can put its own in."""
+        return agent.choose(state)
 
 
 class Clock(Struct):
@@ -83,6 +88,10 @@ class Rule(Struct):
         """Write into `self.chances` the probability that `choose` gives each action."""
         raise NotImplementedError
 
+    def log_chance(self, state: int, action: int) -> float:
+        """The logarithm of a probability that is too small for `fill_chances` to tell from 0."""
+        return -math.inf
+
     def visit(self, state: int, action: int) -> None:
         """Count a visit. Called just before `update`."""
         if rarely(self.visit_counts[state, action] == 0):
@@ -103,7 +112,7 @@ class Rule(Struct):
     def next_action(self, next_state: int) -> int:
         """Choose now the action that will be taken in `next_state`, as SARSA must."""
         if self.episode.next_action < 0:
-            self.episode.next_action = self.choose(next_state)
+            self.episode.next_action = self.episode.decide(self, next_state)
         return self.episode.next_action
 
     def step_size(self, state: int, action: int) -> float:
@@ -133,7 +142,19 @@ class Rule(Struct):
             below += probabilities[candidate]
         return action
 
+    # For drivers to call, in compiled code
+
+    def _estimate(self, state: int, action: int) -> float:
+        """What the rule takes an action to be worth."""
+        return math.nan
+
+    def _offer(self, state: int, mask: Any) -> None:
+        """`_note_mask`, once `_expect_masks` has been called."""
+
     # For drivers to call, in Python
+
+    def _expect_masks(self, *masks: NDArray[np.bool_]) -> None:
+        """Get ready to be given the rows of these by `_offer`."""
 
     @property
     def _honours_masks(self) -> bool:

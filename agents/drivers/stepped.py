@@ -40,9 +40,9 @@ class Interpreted:
         return self.call(args)
 
 
-def caller(target: Any, method: str) -> Native | Interpreted:
+def caller(target: Any, method: str, specialize: bool = False) -> Native | Interpreted:
     """A method of a struct around a rule, on that rule's backend."""
-    return Interpreted(target, method) if target.agent.backend == "python" else Native(target, method, specialize=False)
+    return Interpreted(target, method) if target.agent.backend == "python" else Native(target, method, specialize)
 
 
 def _number(reward: Any) -> float:

@@ -1,0 +1,306 @@
+"""The driver for recorded experience: it feeds a table of transitions to any rule, with no environment.
+
+    record = Record(n_actions, states, actions, rewards, next_states, terminated)    # columns of numbers from 0
+    Playback(agent, record, scoring=True).play()        # teaches one agent, on its own backend
+
+    replays = Replays(agent, record, spans=[(0, 200), (200, 350)], resets=first_rows_of_blocks)
+    replays.restart()                                   # every copy is again as `agent` is
+    set_rows(replays.agents, {"beta": betas[replays.owners]})
+    replays.run()                                       # the log-likelihood of each span, from one compiled call
+    replays.trials()                                    # with recording=True: values, errors and probabilities
+
+A rule meets its hooks exactly as in `learn`, because the steps go through `Learner`. All that differs is the agent's
+`episode`, which every choice passes through. A `RecordedEpisode` answers with the recorded action, and scores it at the
+moment at which the rule would have drawn it. For SARSA that is in the middle of the previous `update`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gym_tdmc.compiler.batch import Batch
+from gym_tdmc.compiler.fields import Part, Size, Table, Variable
+from gym_tdmc.compiler.hints import rarely
+from gym_tdmc.compiler.native import Native
+from gym_tdmc.compiler.struct import Struct
+from tdmc_agents.core.learner import Learner
+from tdmc_agents.core.reserved import check_chances, hooks_use
+from tdmc_agents.core.rule import NEVER, Episode, Rule
+from tdmc_agents.drivers.compiled import Pace
+from tdmc_agents.drivers.interrupts import Interrupts
+from tdmc_agents.drivers.stepped import caller
+from tdmc_agents.drivers.training import MOST_EPISODES_A_CHUNK, check_finite
+
+SMALL = 1e-140
+"""The product of two probabilities above this keeps all its digits."""
+TRIALS = ("log_probabilities", "probabilities", "values", "td_errors")
+
+
+class Record(Struct):
+    """Transitions in the order in which they happened. States and actions are numbers from 0, and are not checked.
+
+    A row continues the episode of the row before, unless that ended it. A row is taken as truncated if it is the last,
+    or if the next one starts in another state than it reached. `masks` has the actions on offer in each row, and
+    `next_masks` those in its next state, which by default are the following row's. A mask that offers nothing says
+    nothing. A row that is not `scored` is learned from, and adds nothing to a likelihood.
+    """
+
+    n_rows = n_masks = Size()
+    n_actions = Size(specialize=True)
+    states = actions = next_states = Table("n_rows", dtype=np.int64, shared=True)
+    next_actions = Table("n_rows", dtype=np.int64, shared=True)
+    """The following row's action within an episode. At a truncation it is -1, and a rule draws one, unless given."""
+    rewards = Table("n_rows", shared=True)
+    terminated = truncated = scored = Table("n_rows", dtype=np.bool_, shared=True)
+    masks = next_masks = Table("n_masks", "n_actions", dtype=np.bool_, shared=True)
+
+    def __init__(
+        self,
+        n_actions: int,
+        states: ArrayLike,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_states: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike = False,
+        *,
+        next_actions: ArrayLike = -1,
+        masks: ArrayLike | None = None,
+        next_masks: ArrayLike | None = None,
+        scored: ArrayLike = True,
+    ) -> None:
+        n_rows = np.size(states)
+        self.allocate(n_rows=n_rows, n_actions=n_actions, n_masks=0 if masks is None and next_masks is None else n_rows)
+        columns = {"states": states, "actions": actions, "rewards": rewards, "next_states": next_states}
+        columns |= {"terminated": terminated, "truncated": truncated, "next_actions": next_actions, "scored": scored}
+        for name, column in columns.items():
+            setattr(self, name, np.broadcast_to(column, n_rows).copy())
+        for name, mask in (("masks", masks), ("next_masks", next_masks)):
+            setattr(self, name, np.broadcast_to(False if mask is None else mask, (self.n_masks, n_actions)).copy())
+
+        joined = np.append(self.next_states[:-1] == self.states[1:], False)[:n_rows]
+        self.truncated[~joined & ~self.terminated] = True
+        going_on = np.flatnonzero(~(self.terminated | self.truncated))
+        self.next_actions[going_on] = self.actions[going_on + 1]
+        if masks is not None:
+            self.next_masks[going_on] = self.masks[going_on + 1]
+
+
+class RecordedEpisode(Episode):
+    """Stands in for an agent's `episode`. It gives the rule the recorded action in place of a choice, and scores it."""
+
+    given = Variable(-1)
+    """The action to answer with. With -1, the rule chooses."""
+    trial = Variable(0)
+    """Where that choice goes in the tables below."""
+    counts = Variable(False)
+    """Whether it is part of the likelihood."""
+    scoring = recording = drawing = Variable(False, specialize=True)
+    log_sum, product = Variable(0.0), Variable(1.0)
+    """The likelihood is exp(log_sum) * product, which saves a logarithm on nearly every choice."""
+
+    n_trials = Size()
+    n_actions = Size(specialize=True)
+    log_probabilities = td_errors = Table("n_trials")
+    probabilities = values = Table("n_trials", "n_actions")
+
+    def __init__(self, agent: Rule, record: Record, scoring: bool, n_trials: int) -> None:
+        self.allocate(n_actions=agent.n_actions, n_trials=n_trials)
+        self.scoring, self.recording = scoring or n_trials > 0, n_trials > 0
+        if self.scoring:
+            check_chances(agent)
+        # The rule's own choice is drawn and dropped wherever its later draws matter, so that they are those of `learn`.
+        unrecorded = hooks_use(type(agent), "next_action") and (record.next_actions[~record.terminated] < 0).any()
+        self.drawing = not self.scoring or unrecorded or hooks_use(type(agent), "rng")
+
+    def decide(self, agent: Any, state: int) -> int:
+        if rarely(self.given < 0):
+            return agent.choose(state)
+        if self.scoring:
+            self.score(agent, state)
+        if self.drawing:
+            agent.choose(state)
+        return self.given
+
+    def score(self, agent: Any, state: int) -> None:
+        agent.fill_chances(state)
+        chance = agent.chances[self.given]
+        if self.recording:
+            self.log_probabilities[self.trial] = self.log_chance(agent, state)
+            for action in range(self.n_actions):
+                self.probabilities[self.trial, action] = agent.chances[action]
+                self.values[self.trial, action] = agent._estimate(state, action)
+        if not self.counts:
+            return
+        if rarely(not chance > SMALL):
+            self.log_sum += self.log_chance(agent, state)
+            return
+        self.product *= chance
+        if rarely(self.product < SMALL):
+            self.log_sum, self.product = self.log_sum + math.log(self.product), 1.0
+
+    def log_chance(self, agent: Any, state: int) -> float:
+        chance = agent.chances[self.given]
+        if not chance < SMALL:
+            return math.log(chance)
+        # A rule with a `fill_chances` of its own may have inherited a `log_chance` that is about another policy.
+        precise = agent.log_chance(state, self.given)
+        if chance < 1e-300 and -math.inf < precise < math.log(1e-290):
+            return precise
+        return math.log(chance) if chance > 0 else -math.inf
+
+
+class Playback(Learner):
+    """Feeds a rule the rows of a record from `row` up to `end`. An episode starts at `first`, and ends before `end`."""
+
+    record = Part[Record]()
+    first = row = end = Variable(0)
+    keeps_episodes = Variable(True, specialize=True)
+    log_likelihood = Variable(0.0)
+    agent: Any
+
+    def __init__(
+        self, agent: Rule, record: Record, scoring: bool = False, n_trials: int = 0, keeps_episodes: bool = True
+    ) -> None:
+        """With `n_trials`, which is one more than the rows to be fed, `episode` keeps each of `TRIALS`."""
+        super().__init__(agent, MOST_EPISODES_A_CHUNK if keeps_episodes else 1)
+        self.record, self.end, self.keeps_episodes = record, record.n_rows, keeps_episodes
+        self.episode = RecordedEpisode(agent, record, scoring, n_trials)
+
+    def teach(self, reward: float, next_state: int, terminated: bool, truncated: bool) -> None:
+        episode = self.agent.episode
+        self.agent.visit(episode.state, episode.action)
+        td_error = self.apply(reward, next_state, terminated, truncated)
+        if episode.recording:
+            episode.td_errors[self.row - self.first] = td_error
+
+    def feed(self, row: int) -> None:
+        record, agent, episode = self.record, self.agent, self.agent.episode
+        state, next_state, terminated = record.states[row], record.next_states[row], record.terminated[row]
+        truncated = record.truncated[row] | ((row + 1 == self.end) & (not terminated))
+        if record.n_masks:
+            agent._offer(state, record.masks[row])
+        if episode.state < 0:
+            episode.start(state)
+        episode.given, episode.trial, episode.counts = record.actions[row], row - self.first, record.scored[row]
+        self.act()
+
+        if record.n_masks:
+            agent._offer(next_state, record.next_masks[row])
+        episode.given, episode.trial = record.next_actions[row], row + 1 - self.first
+        episode.counts = not (terminated | truncated) and record.scored[row + 1]
+        self.advance(record.rewards[row], next_state, terminated, truncated)
+
+    def run(self) -> int:
+        while self.row < self.end and not self.paused():
+            self.feed(self.row)
+            self.row += 1
+            if not self.keeps_episodes:
+                self.count = 0
+        self.log_likelihood = self.agent.episode.log_sum + math.log(self.agent.episode.product)
+        return 0
+
+    @contextlib.contextmanager
+    def standing_in(self) -> Iterator[None]:
+        """Inside, the agent's choices are the record's. Afterwards it is in no episode."""
+        agent, own = self.agent, self.agent.episode
+        agent._expect_masks(self.record.masks, self.record.next_masks)
+        agent.episode, own.state = self.episode, -1
+        try:
+            yield
+        finally:
+            agent.episode = own
+
+    def play(self) -> float:
+        """Teach the agent itself the whole record, and return the log-likelihood if that is being scored."""
+        agent, pace, episode = self.agent, Pace(), self.episode
+        self.row, episode.state, episode.log_sum, episode.product = self.first, -1, 0.0, 1.0
+        with self.standing_in(), Interrupts(hurry=lambda: None) as interrupts:
+            agent._make_room(1)
+            run = caller(self, "run", specialize=True)
+            while self.row < self.end:
+                self.allow(min(pace.steps, agent._make_room(1)), NEVER)
+                interrupts.hold()
+                try:
+                    pace.time(run, lambda: self.row)
+                finally:
+                    self.hand_over(agent.episodes)
+                interrupts.release()
+                check_finite(agent._clock.total_error, type(agent).__name__, agent.num_timesteps)
+        return self.log_likelihood
+
+
+def _changing_arrays(batch: Batch) -> Iterator[NDArray[Any]]:
+    yield batch.words
+    for name, field in batch.template._fields.items():
+        if isinstance(field, Part):
+            yield from _changing_arrays(batch[name])
+        elif isinstance(field, Table) and not field.shared:
+            yield batch[name]
+
+
+class Replays:
+    """Copies of an agent, each of which is fed its own span of a record, and scored. The agent itself is only read.
+
+    `spans` has a (first row, end) for each subject, or for each subject and candidate: spans may overlap or repeat.
+    `resets` marks the rows of the record before which the learner starts afresh. Each block between them is a row of
+    the batch `agents`, and `owners` gives the span that each row belongs to. Schedules of progress run over the span.
+    """
+
+    def __init__(
+        self, agent: Any, record: Record, spans: ArrayLike, resets: ArrayLike = False, recording: bool = False
+    ) -> None:
+        self.spans = np.array(spans, np.int64).reshape(-1, 2)
+        starts, ends = self.spans.T
+        if not (len(starts) and (starts >= 0).all() and (starts <= ends).all() and (ends <= record.n_rows).all()):
+            raise ValueError(f"Each span must be (first row, end) within the {record.n_rows} rows, not {spans!r}")
+        cuts = np.flatnonzero(np.broadcast_to(resets, record.n_rows))
+        edges = [np.r_[start, cuts[(start < cuts) & (cuts < end)], end] for start, end in self.spans]
+        self.owners = np.repeat(np.arange(len(edges)), [len(each) - 1 for each in edges])
+        firsts = np.concatenate([each[:-1] for each in edges])
+        self.lengths = np.concatenate([np.diff(each) for each in edges])
+        longest = int(self.lengths.max())
+
+        agent._check_hooks()
+        agent._reconcile()
+        template = agent._snapshot()
+        if agent.env is not None:
+            template._study(agent.env)
+        template._make_room(longest)
+        playback = Playback(template, record, True, longest + 1 if recording else 0, keeps_episodes=False)
+        playback.allow(NEVER, 1)
+        template._expect_masks(record.masks, record.next_masks)
+        template.episode = playback.episode
+        self.playbacks = Batch(playback, len(firsts))
+        self.agents: Batch = self.playbacks["agent"]
+        self.playbacks["first"], self.playbacks["row"], self.playbacks["end"] = firsts, firsts, firsts + self.lengths
+        self.agents["num_timesteps"], self.agents["num_episodes"] = firsts - starts[self.owners], 0
+        self.agents["_clock.progress_per_step"] = 1 / np.maximum(ends - starts, 1)[self.owners]
+        self.agents["_clock.progress_per_episode"] = 0.0
+        self._kernel = Native(self.playbacks, "run")
+        self._fresh = [(array, array.copy()) for array in _changing_arrays(self.agents)]
+
+    def restart(self) -> None:
+        """Make every copy the agent again, its settings included."""
+        for array, fresh in self._fresh:
+            array[...] = fresh
+        self.playbacks["row"] = self.playbacks["first"]
+
+    def run(self) -> NDArray[np.float64]:
+        """The log-likelihood of each span. It is -inf for an impossible choice, and can be NaN if values diverge."""
+        self._kernel()
+        return np.bincount(self.owners, self.playbacks["log_likelihood"], len(self.spans)).astype(np.float64)
+
+    def trials(self) -> dict[str, NDArray[np.float64]]:
+        """Each of `TRIALS` for the rows of every span, one span after another. `values` are those at the choice."""
+        episodes = self.agents["episode"]
+        if not episodes["recording"].all():
+            raise ValueError("Trials are kept only with recording=True")
+        written = np.arange(episodes["td_errors"].shape[1]) < self.lengths[:, None]
+        return {name: episodes[name][written] for name in TRIALS}
