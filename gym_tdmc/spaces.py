@@ -67,6 +67,12 @@ class Indexer:
                 exponent = sum(map(math.log10, self.shape))
                 raise MemoryError(f"The space has about 10^{exponent:.0f} elements, and a table may have 2^31 rows.")
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Indexer) and self.describe(exactly=True) == other.describe(exactly=True)
+
+    def __hash__(self) -> int:
+        return hash(self.shape)
+
     def _digits(self, elements: Any) -> NDArray[Any]:
         """The digits along the last axis, after the batch axis if there is one."""
         if self.parts:

@@ -251,8 +251,7 @@ class TabularMDP(Outcomes):
         return self.has_spaces_of(other) and len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
     def has_spaces_of(self, other: TabularMDP) -> bool:
-        pairs = (self.state_indexer, other.state_indexer), (self.action_indexer, other.action_indexer)
-        return all(ours.describe(exactly=True) == theirs.describe(exactly=True) for ours, theirs in pairs)
+        return (self.state_indexer, self.action_indexer) == (other.state_indexer, other.action_indexer)
 
     def filled(self) -> TabularMDP:
         """The model as stepping sees it, in which every pair has outcomes.

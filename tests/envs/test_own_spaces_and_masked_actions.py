@@ -13,9 +13,11 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 from shaped_models import SPACES, shaped_model
 
 from gym_tdmc import RewardDevaluation, StartIn, TabularEnv, TabularMDP
-from gym_tdmc.any_env.attributes import same
+from gym_tdmc.any_env.attributes import alike, same
+from gym_tdmc.any_env.layers import mask_method
 from gym_tdmc.spaces import Indexer, described_space
-from tdmc_agents import QLearning, solve
+from tdmc_agents import QLearning, Run, evaluate, solve
+from tdmc_agents.many.store import identify_env
 from tdmc_agents.planning import policy_values, reach_probabilities, start_values
 
 PAIRS = list(zip(SPACES, SPACES[1:] + SPACES[:1], strict=True))
@@ -130,3 +132,86 @@ def test_a_new_model_takes_on_the_spaces_of_the_environment():
 def test_bad_fields_are_refused(keywords, message):
     with pytest.raises((TypeError, ValueError), match=message):
         TabularMDP.from_outcomes([0, 1], [0, 0], [1, 0], [1, 1], [0, 0], **keywords)
+
+
+def offering(flags, action_space):
+    """One state, which offers these actions."""
+    actions = np.flatnonzero(flags)
+    zeros = np.zeros_like(actions)
+    return TabularEnv(TabularMDP.from_outcomes(zeros, actions, zeros, zeros + 1, actions, action_space=action_space))
+
+
+@pytest.mark.parametrize(
+    ("flags", "action_space", "expected"),
+    [
+        ([1, 0, 1], spaces.Discrete(3, start=-1), [1, 0, 1]),
+        ([0, 0, 0, 1, 0, 1], spaces.MultiDiscrete([2, 3]), [0, 1, 1, 0, 1]),
+        ([1, 0, 0, 1, 0, 1], spaces.MultiDiscrete([2, 3]), [1, 0, 0, 1, 0, 1]),
+        ([1, 0, 1, 0], spaces.MultiDiscrete([2, 2]), [1, 1, 1, 0]),
+        ([1, 0, 0, 1], spaces.MultiDiscrete([2, 2]), None),
+        ([1, 1], spaces.Discrete(2), None),
+    ],
+)
+def test_masks_are_served_as_sb3_contrib_reads_them(flags, action_space, expected):
+    env = gym.wrappers.TimeLimit(offering(flags, action_space), 5)
+    assert env.has_wrapper_attr("action_masks") == (expected is not None)
+    if expected is not None:
+        mask = env.get_wrapper_attr("action_masks")()
+        assert mask.tolist() == expected
+        assert Indexer(action_space).mask(mask, "mask", by_parts=True).tolist() == flags
+    assert mask_method(env) is None  # so stepping reads the info alone
+    assert solve(env, 0).start_value == np.flatnonzero(flags)[-1]
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_model_that_takes_masks_is_given_them(copies):
+    class Maskable:
+        def predict(self, observation, deterministic, action_masks):
+            return int(np.flatnonzero(action_masks)[-1]), None
+
+    def make():
+        return gym.wrappers.TimeLimit(offering([1, 1, 0], spaces.Discrete(3)), 5)
+
+    assert evaluate(Maskable(), gym.vector.SyncVectorEnv([make] * copies), 2).mean == 5
+
+
+def test_masks_follow_edits_and_a_subclass_may_have_its_own():
+    class Strict(TabularEnv):
+        def action_masks(self):
+            return np.array([True, False])
+
+    env = offering([1, 1], spaces.Discrete(2))
+    assert not QLearning(Strict(env.mdp), backend="stepped").learn(50).visit_counts[0, 1]
+    env.P[0][0] = []
+    assert env.action_masks().tolist() == [False, True]
+
+
+def test_a_csv_says_what_it_leaves_out(tmp_path):
+    mdp, _ = shaped_model(*SPACES[:2], lost_probability=1e-13)
+    with pytest.warns(UserWarning, match=r"state_space=.*action_space=.*masked=.*lost_probability="):
+        mdp.to_csv(tmp_path / "model.csv")
+    left_out = {name: getattr(mdp, name) for name in ("state_space", "action_space", "masked", "lost_probability")}
+    assert same(dataclasses.replace(TabularMDP.from_csv(tmp_path / "model.csv"), **left_out), mdp)
+
+
+def test_each_new_field_tells_environments_apart_and_using_one_does_not():
+    mdp, _ = shaped_model(*SPACES[:2])
+    changes = [
+        {"state_space": spaces.Discrete(6, start=-2)},
+        {"action_space": spaces.MultiDiscrete([3, 2])},
+        {"lost_probability": 1e-13},
+        {"masked": mdp.masked._replace(rewards=mdp.masked.rewards + 1)},
+    ]
+
+    def key(model):
+        return identify_env(Run(env=model)).digest
+
+    before = key(mdp)
+    for change in changes:
+        other = dataclasses.replace(mdp, **change)
+        assert not alike([TabularEnv(mdp)], [TabularEnv(other)])
+        assert key(other) != before
+    used = TabularEnv(mdp)
+    used.step(used.action_space.sample()), used.action_masks()
+    assert key(pickle.loads(pickle.dumps(mdp))) == key(mdp) == before
+    assert key(dataclasses.replace(mdp, action_space=used.action_space)) == before
