@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import ROUND_CEILING, Context
 from pathlib import Path
 from typing import Any
@@ -16,16 +16,20 @@ from gym_tdmc.any_env.layers import time_limit
 from gym_tdmc.dynamics.models import UNKNOWN_START, read_model
 from gym_tdmc.making import make_env
 from gym_tdmc.mdp.model import TabularMDP
+from gym_tdmc.spaces import Indexer
 from gym_tdmc.text import aligned, csv_text, number_text
 from tdmc_agents import ValueIteration
 from tdmc_agents.core.algorithms import default_settings
 from tdmc_agents.planning import start_values
 from tdmc_agents.planning.solver import METHODS, Solution, solve
 from tdmc_agents.presets import Preset, find_preset
+from tdmc_agents.readout.coordinates import headings, keyed_names
 from tdmc_agents.storage.archives import replacing
 from tdmc_scripts.shared.new_file import NewFile
 from tdmc_scripts.shared.options import Count, command, env_args_option
 
+COLUMNS = ("value", "action", "tied with", "later")
+CSV_COLUMNS = ("value", "q_value", "optimal", "chosen", "chosen_at_steps")
 MOST_CHANGES = 3
 """How many of a state's later changes of action the table shows."""
 MOST_WORK = 200_000_000
@@ -41,8 +45,28 @@ def _stretches(solution: Solution, state: int) -> Iterator[tuple[int, int, int]]
             yield int(actions[first]), first + 1, end
 
 
+def _headings(indexer: Indexer, names: Any, stem: str) -> list[str]:
+    """One heading for names, and otherwise one for each coordinate."""
+    return [stem] if names else headings(keyed_names(indexer), stem, taken=(*COLUMNS, *CSV_COLUMNS))
+
+
+def _cells(indexer: Indexer, names: Any, number: int, text: Callable[[str], str] = str) -> list[str]:
+    if names:
+        return [text(names[number])]
+    digits = np.unravel_index(number, indexer.shape)
+    return [str(digit + low) for digit, low in zip(digits, indexer.lows, strict=True)]
+
+
+def _listed_states(mdp: TabularMDP) -> list[int]:
+    """A space can have elements that are no states of the task: they offer no action, and nothing leads to them."""
+    listed = ~mdp.terminal | (mdp.state_space is None)
+    listed[mdp.next_states] = True
+    return np.flatnonzero(listed).tolist()
+
+
 def _row(mdp: TabularMDP, solution: Solution, state: int) -> list[str]:
-    cells = [mdp.state_label(state), number_text(solution.values[state], solution.error_bound, 6)]
+    value = number_text(solution.values[state], solution.error_bound, 6)
+    cells = [*_cells(mdp.state_indexer, mdp.state_names, state), value]
     if mdp.terminal[state]:
         return [*cells, "(terminal)", "", ""]
     chosen = int(solution.policy[state])
@@ -54,10 +78,11 @@ def _row(mdp: TabularMDP, solution: Solution, state: int) -> list[str]:
     return [*cells, mdp.action_label(chosen), ", ".join(tied), ", ".join(later)]
 
 
-def _table(mdp: TabularMDP, solution: Solution, n_rows: int) -> str:
-    rows = [["state", "value", "action", "tied with", "later"], *(_row(mdp, solution, s) for s in range(n_rows))]
+def _table(mdp: TabularMDP, solution: Solution, states: list[int]) -> str:
+    place = _headings(mdp.state_indexer, mdp.state_names, "state")
+    rows = [[*place, *COLUMNS], *(_row(mdp, solution, state) for state in states)]
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    return aligned(list(zip(*columns, strict=True)), right=[1])
+    return aligned(list(zip(*columns, strict=True)), right=[len(place)])
 
 
 def _csv_number(value: float, error: float) -> float | str:
@@ -67,17 +92,20 @@ def _csv_number(value: float, error: float) -> float | str:
 
 def _csv_rows(mdp: TabularMDP, solution: Solution) -> Iterator[list[Any]]:
     timed = solution.policy_by_step is not None
-    yield ["state", "action", "value", "q_value", "optimal", "chosen", *["chosen_at_steps"] * timed]
-    for state in range(mdp.n_states):
-        name, stretches = csv_text(mdp.state_label(state)), [*_stretches(solution, state)]
+    states, actions = (mdp.state_indexer, mdp.state_names), (mdp.action_indexer, mdp.action_names)
+    place = _headings(*states, "state")
+    deed = ["action"] if mdp.action_names else headings(names := keyed_names(mdp.action_indexer), "action", names)
+    yield [*map(csv_text, place + deed), *CSV_COLUMNS[: None if timed else -1]]
+    for state in _listed_states(mdp):
+        name, stretches = _cells(*states, state, csv_text), [*_stretches(solution, state)]
         value = _csv_number(solution.values[state], solution.error_bound)
         if mdp.terminal[state]:
-            yield [name, "", value, "", "", "", *[""] * timed]
+            yield [*name, *[""] * len(deed), value, "", "", "", *[""] * timed]
         for action in np.flatnonzero(mdp.available[state]).tolist():
             flags = int(solution.optimal_actions[state, action]), int(action == solution.policy[state])
             steps = ", ".join(f"{first} to {last}" for each, first, last in stretches if each == action)
             q_value = _csv_number(solution.q_values[state, action], solution.error_bound)
-            yield [name, csv_text(mdp.action_label(action)), value, q_value, *flags, *[steps] * timed]
+            yield [*name, *_cells(*actions, action, csv_text), value, q_value, *flags, *[steps] * timed]
 
 
 def _write_csv(mdp: TabularMDP, solution: Solution, path: Path) -> None:
@@ -147,9 +175,12 @@ def main(
     span = "no horizon" if horizon is None else f"{horizon:,} steps (the table is for step 1)"
     click.echo(f"{env_or_csv}: {mdp.n_states:,} states, {mdp.n_actions:,} actions; gamma {gamma:.15g}, {span}\n")
     if rows:
-        click.echo(_table(mdp, solution, min(rows, mdp.n_states)))
-        if rows < mdp.n_states:
-            click.echo(f"... and {mdp.n_states - rows:,} more states: raise --rows, or write them all with --csv")
+        states = _listed_states(mdp)
+        click.echo(_table(mdp, solution, states[:rows]))
+        if rows < len(states):
+            click.echo(f"... and {len(states) - rows:,} more states: raise --rows, or write them all with --csv")
+        if len(states) < mdp.n_states:
+            click.echo(f"States that cannot be reached are left out: {mdp.n_states - len(states):,}")
         click.echo()
     limited = (limit := time_limit(env)) < (horizon or math.inf)
     if start_known:
@@ -165,6 +196,11 @@ def main(
         f"Error bound: {bound:.2g} ({solution.method.replace('_', ' ')}, "
         f"{solution.iterations:,} iteration{'s' * (solution.iterations != 1)})"
     )
+    if mdp.lost_probability:
+        click.echo(
+            f"Rare outcomes were cut, with a probability of up to {mdp.lost_probability:.2g} a step. They are "
+            f"{solution.cut_error:.2g} of that bound, if their rewards and values lie within the model's range."
+        )
     if csv_path is not None:
         _write_csv(mdp, solution, csv_path)
         click.echo(f"Wrote {csv_path}")

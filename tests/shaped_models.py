@@ -1,7 +1,10 @@
 """Models whose states and actions have spaces of their own, and masked actions whose outcomes are known."""
 
+import functools
+
 import numpy as np
 from gymnasium import spaces
+from scipy.stats import poisson
 
 from gym_tdmc import TabularMDP
 from gym_tdmc.spaces import Indexer
@@ -33,3 +36,39 @@ def shaped_model(state_space, action_space, seed=0, width=3, **keywords):
     return TabularMDP.from_outcomes(*columns, offered=offered, **keywords), TabularMDP.from_outcomes(
         *columns, **keywords
     )
+
+
+def _demand(mean, most):
+    """The chances of 0 to `most` events, the last with the whole tail."""
+    return np.append(poisson.pmf(np.arange(most), mean), poisson.sf(most - 1, mean))
+
+
+@functools.cache
+def car_rental():
+    """Jack's car rental (Sutton and Barto, example 4.2). The action moves cars from the first place to the second."""
+    ends, rented = np.zeros((2, 21, 21)), np.zeros((2, 21))
+    for place, (asked, returned) in enumerate([(3, 3), (4, 2)]):
+        for cars in range(21):
+            for taken, chance in enumerate(_demand(asked, cars)):
+                ends[place, cars, cars - taken :] += chance * _demand(returned, 20 - cars + taken)
+                rented[place, cars] += chance * taken
+    P, R = np.zeros((21, 21, 11, 441)), np.zeros((21, 21, 11))
+    for first, second, action in np.ndindex(R.shape):
+        if -second <= (moved := action - 5) <= first:
+            here, there = min(first - moved, 20), min(second + moved, 20)
+            P[first, second, action] = np.outer(ends[0, here], ends[1, there]).ravel()
+            R[first, second, action] = 10 * (rented[0, here] + rented[1, there]) - 2 * abs(moved)
+    shapes = {"state_space": spaces.MultiDiscrete([21, 21]), "action_space": spaces.Discrete(11, start=-5)}
+    return TabularMDP.from_arrays(P.reshape(441, 11, 441), R.reshape(441, 11), **shapes)
+
+
+def inventory(capacity=50, most=20):
+    """An order costs 8 and 1 a unit, a sale pays 5, and a unit that is left costs 0.1."""
+    rows = [
+        (stock, order, left, chance, 5 * sold - order - 8 * (order > 0) - 0.1 * left)
+        for stock in range(capacity + 1)
+        for order in range(min(most, capacity - stock) + 1)
+        for sold, chance in enumerate(_demand(most / 4, stock + order))
+        for left in [stock + order - sold]
+    ]
+    return TabularMDP.from_outcomes(*zip(*rows, strict=True))

@@ -9,7 +9,7 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, BinaryIO, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from gym_tdmc.checks import checked_number, one_of
 from gym_tdmc.compiler.mentions import named_by_users
 from gym_tdmc.compiler.settings import option
 from gym_tdmc.making import EnvSource
+from gym_tdmc.mdp.model import TabularMDP
 from tdmc_agents.bases.callback_forms import as_callbacks
 from tdmc_agents.bases.in_environment import checked_env
 from tdmc_agents.bases.logged import Logged
@@ -37,7 +38,13 @@ from tdmc_agents.drivers.stepped import caller
 from tdmc_agents.drivers.training import Training
 from tdmc_agents.logs.logger import Logger
 from tdmc_agents.logs.reporting import ProgressBar, Statistics, TrainingLog
+from tdmc_agents.readout.choices import Choices
+from tdmc_agents.readout.coordinates import Coordinates
+from tdmc_agents.readout.frame import policy_frame
 from tdmc_agents.storage import agent_file
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Tables = Callable[[str], NDArray[Any]]
 """Gives a table by name: some of one agent's rows, or the stacked tables of many agents."""
@@ -260,7 +267,33 @@ class Agent(Logged):
         """The estimated value of each state."""
         return self._values(self.__getattribute__)
 
+    def policy_table(self, q_values: bool = False) -> pd.DataFrame:
+        """A frame with each state's action and value, in the environment's own names and coordinates.
+
+        `q_values` adds a column for each action.
+        """
+        coordinates = self._coordinates
+        return policy_frame(coordinates, self._readout(coordinates.mdp), q_values)
+
+    @property
+    def _coordinates(self) -> Coordinates:
+        return Coordinates.of_agent(self, self.env, self._observations, self._actions)
+
+    def _readout(self, mdp: TabularMDP | None) -> Choices:
+        raise NotImplementedError
+
+    def _with_experience(self, choices: Choices) -> Choices:
+        """An agent can know the value of a state that it never visited, by planning or by being told."""
+        values = self.values
+        as_at_first = values == self.initial_q if np.ndim(self.initial_q) == 0 else np.zeros(len(values), bool)
+        untaught = as_at_first & ~self.visit_counts.any(axis=1)
+        return choices._replace(
+            actions=self.greedy_policy, values=values, visit_counts=self.visit_counts, untaught=untaught
+        )
+
     def _states(self, obs: Any) -> Any:
+        if isinstance(obs, str):
+            return self._coordinates.states(obs)
         return (
             self._observations.index(obs) if isinstance(obs, int | np.integer) else self._observations.indices(obs)[()]
         )

@@ -14,10 +14,12 @@ from gym_tdmc.checks import checked_number, one_of
 from gym_tdmc.compiler.fields import Part, Table, Variable
 from gym_tdmc.compiler.settings import Option, option
 from gym_tdmc.dynamics.models import known_masks
+from gym_tdmc.mdp.model import TabularMDP
 from tdmc_agents.bases.agent import Agent, Tables
 from tdmc_agents.core.exploration import EpsilonGreedy, Exploration
 from tdmc_agents.core.schedules import Linear
 from tdmc_agents.drivers.position import Position
+from tdmc_agents.readout.choices import Choices
 
 EPSILON_KEYWORDS = ("exploration_initial_eps", "exploration_final_eps", "exploration_fraction")
 
@@ -177,6 +179,14 @@ class ControlAgent(Agent):
     @classmethod
     def _values(cls, tables: Tables) -> NDArray[np.float64]:
         return cls._offered_values(tables).max(axis=-1)
+
+    def q_values(self, obs: Any) -> NDArray[np.float64]:
+        """The row of `q_table` for an observation or a named state, with -inf for an action that is not offered."""
+        states = self._states(obs)
+        return self._offered_values(lambda name: getattr(self, name)[states])
+
+    def _readout(self, mdp: TabularMDP | None) -> Choices:
+        return self._with_experience(Choices.of_table(self.q_table, self.action_masks))
 
     # Hooks
 

@@ -11,8 +11,10 @@ from gym_tdmc.any_env.layers import mask_method
 from gym_tdmc.any_env.vectors import local_copies
 from gym_tdmc.compiler.fields import Table
 from gym_tdmc.compiler.settings import option
+from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.bases.agent import Agent, Tables
+from tdmc_agents.readout.choices import Choices
 
 
 def greedy_policy_of(model: Any, observations: Indexer, actions: Indexer) -> NDArray[np.int64]:
@@ -26,7 +28,7 @@ class PredictionAgent(Agent):
     """Follows `policy` and keeps `v_table`, which `values` returns."""
 
     v_table = Table("n_states", fill="initial_q")
-    policy_table = Table("n_states", "n_actions")
+    policy_probabilities = Table("n_states", "n_actions")
 
     @option(None)
     def policy(self, policy: Any) -> NDArray[np.float64]:
@@ -34,10 +36,10 @@ class PredictionAgent(Agent):
 
         An agent stands for its greedy policy. None is uniform.
         """
-        shape = self.policy_table.shape
+        shape = self.policy_probabilities.shape
         if hasattr(policy, "predict"):
             policy = greedy_policy_of(policy, self._observations, self._actions)
-        elif callable(policy):
+        elif callable(policy) and not isinstance(policy, np.ndarray):
             answers = [policy(self._observations.element(state)) for state in range(shape[0])]
             are_actions = np.shape(answers[0]) == self.action_space.shape and np.shape(answers[0]) != shape[1:]
             policy = [self._actions.index(np.asarray(answer)) for answer in answers] if are_actions else answers
@@ -51,8 +53,8 @@ class PredictionAgent(Agent):
                 f"In state {state} the policy is {np.asarray(policy)[state].tolist()}. "
                 f"It must be an action from 0 to {shape[1] - 1}, or probabilities that sum to 1."
             )
-        self.policy_table[:] = table
-        return self.policy_table
+        self.policy_probabilities[:] = table
+        return self.policy_probabilities
 
     def _initial_table(self, values: Any) -> NDArray[np.float64]:
         return self._checked_initial(np.array(values, np.float64), (self.n_states,))
@@ -64,7 +66,7 @@ class PredictionAgent(Agent):
 
     def _note_mask(self, state: int, mask: NDArray[np.bool_]) -> None:
         """A policy that picks any action at random picks among the legal ones."""
-        policy = self.policy_table[state]
+        policy = self.policy_probabilities[state]
         if mask.any() and policy[~mask].any():
             if np.ptp(policy):
                 raise ValueError(
@@ -75,30 +77,34 @@ class PredictionAgent(Agent):
 
     @contextlib.contextmanager
     def _offering(self, state: int, mask: NDArray[np.bool_]) -> Iterator[None]:
-        before = self.policy_table[state].copy()
+        before = self.policy_probabilities[state].copy()
         if not (total := before[mask].sum()):
             raise ValueError(f"In state {state} the policy takes none of the actions that action_masks offers")
-        self.policy_table[state] = before * mask / total
+        self.policy_probabilities[state] = before * mask / total
         try:
             yield
         finally:
-            self.policy_table[state] = before
+            self.policy_probabilities[state] = before
 
     def _greedy_among(self, state: int, mask: NDArray[np.bool_]) -> int:
         with self._offering(state, mask):
-            return int(self.policy_table[state].argmax())
+            return int(self.policy_probabilities[state].argmax())
 
     @classmethod
     def _greedy(cls, tables: Tables) -> NDArray[np.int64]:
-        return tables("policy_table").argmax(axis=-1)
+        return tables("policy_probabilities").argmax(axis=-1)
 
     @classmethod
     def _values(cls, tables: Tables) -> NDArray[np.float64]:
         return tables("v_table")
 
+    def _readout(self, mdp: TabularMDP | None) -> Choices:
+        table = self.policy_probabilities
+        return self._with_experience(Choices.of_table(table)._replace(q_table=None, probabilities=table))
+
     def fill_chances(self, state: int) -> None:
         for action in range(self.n_actions):
-            self.chances[action] = self.policy_table[state, action]
+            self.chances[action] = self.policy_probabilities[state, action]
 
     def _estimate(self, state: int, action: int) -> float:
         return self.v_table[state]

@@ -18,6 +18,8 @@ INTERFACE = (
 """What a subclass may extend in plain Python, so long as it is no helper of the rule."""
 TOOLS = ("error", "expected_value", "max_value", "best_value", "best_action", "step_size", "future", "state_step_size")
 """What only rules call. Such a name is free in a class whose own built-in code has no use for it."""
+REPORTS = ("policy_table", "q_values")
+"""What only users call, so that a rule may take the name for something of its own."""
 FOR_RULES = (
     *(*HOOKS, *TOOLS, "setup", "choose", "fill_chances", "log_chance", "visit", "allocate"),
     *(
@@ -101,7 +103,7 @@ def check_names(cls: type) -> None:
     needed = _reached((taken.keys() - TOOLS) | (called - defined), in_use)
     helpers = _reached(set(HOOKS), theirs) - set(HOOKS)
     for name, member in theirs:
-        if name not in taken or name in (*HOOKS, *MACHINERY) or name.startswith("__"):
+        if name not in taken or name in (*HOOKS, *REPORTS, *MACHINERY) or name.startswith("__"):
             continue
         if isinstance(member, Keyword | Field) or isinstance(taken[name], Keyword):
             continue  # a new default for a setting, or a field that `Struct` has copied down

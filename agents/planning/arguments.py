@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gym_tdmc.any_env.copying import single_env
 from gym_tdmc.checks import checked_number
 from gym_tdmc.dynamics.models import UNKNOWN_START, NoModelError, read_model
 from gym_tdmc.making import EnvSource, make_env
 from gym_tdmc.mdp.model import TabularMDP
+from tdmc_agents.readout.coordinates import Coordinates
 
 EnvArgs = Mapping[str, Any] | None
 
@@ -23,14 +25,20 @@ def as_mdp(model: EnvSource, env_args: EnvArgs = None) -> TabularMDP:
 
 def as_transitions(model: EnvSource, env_args: EnvArgs) -> tuple[TabularMDP, bool]:
     """The model, for a caller that can do without its start, and whether that is known."""
+    mdp, coordinates = as_task(model, env_args)
+    return mdp, coordinates.start_known
+
+
+def as_task(model: EnvSource, env_args: EnvArgs) -> tuple[TabularMDP, Coordinates]:
     if isinstance(model, dict | list | tuple | np.ndarray):
         raise TypeError(
             f"Planning needs a model or an environment, not a {type(model).__name__}. "
             "TabularMDP.from_P and TabularMDP.from_arrays make a model from your own tables."
         )
-    if env_args:
-        model = make_env(model, **env_args)
-    return (model, True) if isinstance(model, TabularMDP) else read_model(model)
+    if isinstance(model, TabularMDP) and not env_args:
+        return model, Coordinates(model.state_indexer, model.action_indexer, model, start_known=True)
+    found = read_model(env := make_env(model, **env_args or {}))
+    return found[0], Coordinates.of_env(single_env(env), found)
 
 
 def checked_horizon(horizon: int | None) -> int | None:

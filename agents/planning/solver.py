@@ -1,18 +1,28 @@
 """`solve`, and the `Solution` that it returns."""
 
+from __future__ import annotations
+
 import warnings
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gym_tdmc.checks import checked_number
 from gym_tdmc.making import EnvSource
-from tdmc_agents.planning.arguments import EnvArgs, as_transitions, checked_horizon
+from tdmc_agents.planning.action_values import ActionValues
+from tdmc_agents.planning.arguments import EnvArgs, as_task, checked_horizon
 from tdmc_agents.planning.bellman_operator import BellmanOperator
 from tdmc_agents.planning.discounted import solve_discounted
 from tdmc_agents.planning.horizon import solve_horizon
 from tdmc_agents.planning.numerics import Flags, Floats, Integers
 from tdmc_agents.planning.undiscounted import solve_undiscounted
+from tdmc_agents.readout.choices import Choices
+from tdmc_agents.readout.coordinates import Coordinates
+from tdmc_agents.readout.frame import policy_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 METHODS = ("auto", "value_iteration", "policy_iteration", "modified_policy_iteration")
 
@@ -27,8 +37,11 @@ class Solution:
 
     values: Floats = field(repr=False)
     """The best expected return from each state."""
-    q_values: Floats = field(repr=False)
-    """Shape (n_states, n_actions): -inf for an action that is not offered, and all 0 in a terminal state."""
+    q_values: ActionValues = field(repr=False)
+    """Shape (n_states, n_actions): -inf for an action that is not offered, and all 0 in a terminal state.
+
+    `q_values(obs)` gives the row of an observation, or of a named state.
+    """
     policy: Integers = field(repr=False)
     """An action for each state that earns `values`: the first of the tied ones, where that is safe."""
     optimal_actions: Flags = field(repr=False)
@@ -46,6 +59,25 @@ class Solution:
     """With a horizon, the action for each step and state, with shape (horizon, n_states)."""
     cut_error: float = field(default=0.0, repr=False)
     """The part of `error_bound` that is due to the model's `lost_probability`."""
+    _coordinates: Coordinates = field(kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "q_values", ActionValues(self.q_values, self._coordinates))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    def policy_table(self, q_values: bool = False) -> pd.DataFrame:
+        """A frame with each state's action and value, in the task's own names and coordinates.
+
+        `q_values` adds a column for each action.
+        """
+        return policy_frame(self._coordinates, self._readout(None), q_values)
+
+    def _readout(self, mdp: Any) -> Choices:
+        table = np.asarray(self.q_values)
+        return Choices(self.policy, self.optimal_actions, table > -np.inf, self.values, table, self.error_bound)
 
 
 def solve(
@@ -76,7 +108,7 @@ def solve(
         raise ValueError(f"tol must be a positive number, such as 1e-8, not {tol!r}.")
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}, not {method!r}.")
-    (mdp, start_known), tol = as_transitions(model, env_args), float(tol)
+    (mdp, coordinates), tol = as_task(model, env_args), float(tol)
 
     operator = BellmanOperator(mdp, gamma)
     aim = tol / 4 if mdp.lost_probability else tol  # so that the whole bound is within `tol` too, if the loss allows
@@ -104,5 +136,6 @@ def solve(
         too_close = mdp.available & (greedy.q_values >= greedy.values[:, None] - 2 * bound)
         greedy = greedy._replace(optimal_actions=too_close)
     # einsum, as a dot product would wake BLAS's threads.
-    start_value = float(np.einsum("s,s", mdp.normalized_start, greedy.values)) if start_known else np.nan
-    return Solution(*greedy, start_value, converged, float(bound), method, iterations, policy_by_step, cut_error)
+    start_value = float(np.einsum("s,s", mdp.normalized_start, greedy.values)) if coordinates.start_known else np.nan
+    found: Any = *greedy, start_value, converged, float(bound), method, iterations, policy_by_step, cut_error
+    return Solution(*found, _coordinates=coordinates)

@@ -1,14 +1,16 @@
-"""Values and actions against the number of the state, for tasks that have no better picture."""
+"""Values and actions against the state: its one coordinate, or else its number."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from gym_tdmc.text import plot_text
 from tdmc_agents.plots.drawable import Drawable
+from tdmc_agents.plots.slices import dimensions_of
 from tdmc_agents.plots.style import Plot
+from tdmc_agents.readout.coordinates import Coordinates
 
 MOST_DOTS, GROUPS, MOST_NAMES = 2000, 200, 30
 
@@ -36,10 +38,26 @@ def _draw_grouped_actions(ax: Axes, best: NDArray[np.bool_], firsts: NDArray[np.
     ax.figure.colorbar(image, ax=ax, label="Share of the choices")
 
 
+def _mark_states(ax: Axes, coordinates: Coordinates) -> None:
+    n_states, names = coordinates.observations.size, coordinates.state_names
+    varying = [dimension for dimension in dimensions_of(coordinates) if dimension.size > 1]
+    low = varying[0].low if len(varying) == 1 else 0
+    ticks = np.unique(MaxNLocator(6, integer=True).tick_values(low, low + n_states)).astype(int)
+    ticks = ticks[(low <= ticks) & (ticks < low + n_states)]
+    ax.set_xticks(ticks - low, [f"{tick:,}" for tick in ticks])
+    ax.set(xlabel="State number" if len(varying) > 1 else "State", xlim=(-0.5 - n_states / 100, n_states * 1.01 - 0.5))
+    if names and n_states <= MOST_NAMES:
+        ax.set_xticks(range(n_states), map(plot_text, names), rotation=45, ha="right")
+    elif len(varying) == 1 and varying[0].edges is not None:
+        varying[0].mark(ax.xaxis)
+    elif len(varying) == 1 and any(coordinates.dimension_names):
+        ax.set_xlabel(varying[0].name)
+
+
 def plot_chart(drawable: Drawable) -> Figure:
     """A dot for each state, or for each of 200 groups of neighbours if there are many."""
     values, best = drawable.values, drawable.best
-    n_states, n_actions = drawable.observations.size, drawable.actions.size
+    n_states, n_actions = drawable.coordinates.observations.size, drawable.coordinates.actions.size
     n_panels = (values is not None) + (best is not None)
     figure = Plot(figsize=(7, 1.4 + 1.8 * n_panels))
     axes = figure.subplots(n_panels, sharex=True, squeeze=False)[:, 0]
@@ -62,13 +80,9 @@ def plot_chart(drawable: Drawable) -> Figure:
         notes = drawable.tie_notes(some, "States in which all actions tie are left out.")
         axes[-1].set_title(" ".join(notes), loc="left", fontsize=9)
         axes[-1].set(ylabel="Greedy action", ylim=(-0.5, n_actions - 0.5))
-        if n_actions <= 12:
-            axes[-1].set_yticks(range(n_actions), [drawable.action_label(action) for action in range(n_actions)])
+        axes[-1].set_yticks(*drawable.action_ticks(most=12 if n_actions <= 12 else 7))
 
-    axes[-1].set(xlabel="State", xlim=(-0.5 - n_states / 100, n_states * 1.01 - 0.5))
-    axes[-1].xaxis.set(major_locator=MaxNLocator(6, integer=True), major_formatter=StrMethodFormatter("{x:,.0f}"))
-    if drawable.mdp is not None and drawable.mdp.state_names and n_states <= MOST_NAMES:
-        axes[-1].set_xticks(range(n_states), map(plot_text, drawable.mdp.state_names), rotation=45, ha="right")
-    if values is not None and np.isnan(values).any():
-        figure.supxlabel(f"Left out: states that end an episode, and those {drawable.blank_means}", fontsize=9)
+    _mark_states(axes[-1], drawable.coordinates)
+    if values is not None and (why := drawable.blank_note()):
+        figure.supxlabel(f"Left out: {why}.", fontsize=9)
     return figure

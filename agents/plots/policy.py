@@ -12,25 +12,26 @@ from gym_tdmc.envs.rendering import MAX_GRAPH_STATES
 from gym_tdmc.making import EnvSource
 from tdmc_agents.plots.chart import plot_chart
 from tdmc_agents.plots.drawable import Drawable, drawable_of
-from tdmc_agents.plots.graph import GRAPH_KEY, draw_mdp
+from tdmc_agents.plots.graph import GRAPH_KEY, draw_mdp, is_crowded
 from tdmc_agents.plots.map import draw_grid
-from tdmc_agents.plots.shading import ends_of
 from tdmc_agents.plots.slices import plot_slice
 from tdmc_agents.plots.style import Plot, styled
+from tdmc_agents.readout.coordinates import Coordinates
 
 KINDS = ("auto", "grid", "graph", "slice", "chart")
 
 
-def _suitable_kind(drawable: Drawable) -> str:
-    if drawable.mdp is not None and drawable.mdp.grid is not None:
+def _suitable_kind(coordinates: Coordinates) -> str:
+    mdp = coordinates.mdp
+    if mdp is not None and mdp.grid is not None:
         return "grid"
-    if drawable.mdp is not None and drawable.mdp.n_states <= MAX_GRAPH_STATES:
-        return "graph"
-    return "slice" if sum(size > 1 for size in drawable.observations.shape) >= 2 else "chart"
+    if sum(size > 1 for size in coordinates.observations.shape) >= 2:
+        return "slice"
+    return "graph" if mdp is not None and mdp.n_states <= MAX_GRAPH_STATES and not is_crowded(mdp) else "chart"
 
 
 def _plot_model(drawable: Drawable, kind: str) -> Figure:
-    if (mdp := drawable.mdp) is None:
+    if (mdp := drawable.coordinates.mdp) is None:
         raise ValueError(f'kind="{kind}" needs a model. Give as env a TabularMDP, or an environment that has one.')
     tall = float(np.clip(mdp.grid.rows / mdp.grid.columns, 0.2, 1.4)) if kind == "grid" and mdp.grid else 1.0
     width = 4.0 if tall >= 1 else 5.8
@@ -43,7 +44,7 @@ def _plot_model(drawable: Drawable, kind: str) -> Figure:
     )
     if drawable.values is not None:
         figure.colorbar(scale, ax=ax, label=drawable.label, shrink=0.9, aspect=20 * min(tall, 1))
-        if np.isnan(drawable.values[~ends_of(mdp)]).any():
+        if np.isnan(drawable.values[~drawable.ends]).any():
             notes.append(f"Grey: {drawable.blank_means}.")
     lines = [" ".join(notes), " ".join(ties), GRAPH_KEY if kind == "graph" else ""]
     ax.set_title("\n".join(filter(None, lines)), fontsize=9)
@@ -53,7 +54,7 @@ def _plot_model(drawable: Drawable, kind: str) -> Figure:
 def _plot(drawable: Drawable, kind: str, dims: Sequence[int] | None, at: Mapping[int, float] | None) -> Figure:
     sliced = dims is not None or at is not None
     if one_of("kind", kind, KINDS) == "auto":
-        kind = "slice" if sliced else _suitable_kind(drawable)
+        kind = "slice" if sliced else _suitable_kind(drawable.coordinates)
     if kind == "slice":
         return plot_slice(drawable, dims, at)
     if sliced:
@@ -76,8 +77,9 @@ def plot_policy(
     Where several actions tie for best they are all shown, and where all the offered ones tie, none is.
 
     Args:
-        env, env_args: Anything that `make_env` takes, and its arguments. By default it is the agent's own.
-        kind: "grid" for a map, "graph" for a small model, "slice" for observations with several dimensions, or
+        env, env_args: Anything that `make_env` takes, and its arguments. By default it is the agent's own, or the
+            one that was solved.
+        kind: "grid" for a map, "slice" for observations with several dimensions, "graph" for a small model, or
             "chart" for anything. "auto" takes the first that fits.
         dims: A slice's horizontal and vertical dimension. By default they are the two with the most cells.
         at: The values at which other dimensions are held, such as `{0: 0.5}`, in the units of the observation before

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gym_tdmc.mdp.model import TabularMDP
 from tdmc_agents.plots.style import VALUE_COLOURS
+from tdmc_agents.readout.choices import best_actions
 
 BLANK = "#E6E6E6"
 """The colour of a state that has no number."""
@@ -39,14 +40,6 @@ def ends_of(mdp: TabularMDP) -> NDArray[np.bool_]:
     if mdp.grid is not None:
         ending |= np.array(list("".join(mdp.grid.cells))) != "."
     return mdp.terminal | (ending & ~alive & (mdp.start == 0))
-
-
-def best_actions(table: NDArray[Any]) -> NDArray[np.bool_]:
-    """The actions that share the top of each row of values, but for rounding. Flags are taken as they are."""
-    if table.dtype == bool:
-        return table
-    known = np.where(np.isnan(table), -np.inf, table).astype(np.float64)
-    return np.isclose(known, known.max(axis=1, keepdims=True), rtol=1e-12, atol=0) & (known > -np.inf)
 
 
 def undecided(best: NDArray[np.bool_], offered: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -13,23 +13,18 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from gym_tdmc.any_env.layers import layers
 from gym_tdmc.checks import checked_number
-from gym_tdmc.envs.rendering import ACTION_COLOURS
+from gym_tdmc.envs.rendering import ACTION_COLOURS, ink_on
+from gym_tdmc.spaces import Indexer
 from gym_tdmc.text import plot_text
-from gym_tdmc.wrappers import Discretize
 from tdmc_agents.plots.drawable import Drawable
 from tdmc_agents.plots.shading import BLANK
 from tdmc_agents.plots.style import VALUE_COLOURS, Plot
+from tdmc_agents.readout.coordinates import Coordinates
 
-MOST_TICKS = 10
+MOST_TICKS = 11
 STRIPES = 12
-DIMENSION_NAMES = {
-    "AcrobotEnv": ("cos θ1", "sin θ1", "cos θ2", "sin θ2", "Velocity of θ1 (rad/s)", "Velocity of θ2 (rad/s)"),
-    "BlackjackEnv": ("Player's sum", "Dealer's card (1 is an ace)", "Usable ace"),
-    "CartPoleEnv": ("Cart position", "Cart velocity", "Pole angle (rad)", "Pole velocity (rad/s)"),
-    "MountainCarEnv": ("Position", "Velocity"),
-}
+MOST_LABELLED_SIDE = 25
 
 
 @dataclass(frozen=True)
@@ -58,33 +53,35 @@ class Dimension:
             places, labels = np.arange(self.size) + 0.0, [str(self.low + cell) for cell in range(self.size)]
         else:
             places, labels = np.arange(self.size - 1) + 0.5, [f"{round(edge, 12) + 0:.3g}" for edge in self.edges]
-        stride = 1 if self.edges is None and self.size <= 32 else max(math.ceil(len(places) / MOST_TICKS), 1)
-        slant = 45 if axis.axis_name == "x" and (self.edges is not None or self.size > 12) else 0
+        across = axis.axis_name == "x"
+        fits = self.edges is None and self.size <= (12 if across else 32)
+        stride = 1 if fits else max(math.ceil(len(places) / MOST_TICKS), 1)
+        slant = 45 if across and max(map(len, labels), default=0) > 3 else 0
         axis.set_ticks(places[::stride], labels[::stride], fontsize=8, rotation=slant)
         axis.set_label_text(self.name)
 
 
-def _dimensions(drawable: Drawable) -> list[Dimension]:
-    space = drawable.observations
-    names = DIMENSION_NAMES.get(drawable.env_class, ())
-    if len(names) != len(space.shape):
-        names = tuple(f"Dimension {i}" for i in range(len(space.shape)))
-        if [part.shape for part in space.parts.values()] == [(size,) for size in space.shape]:
-            names = tuple(plot_text(key) if isinstance(key, str) else names[key] for key in space.parts)
-    encoders = [layer for layer in (layers(drawable.env) if drawable.env else ()) if isinstance(layer, Discretize)]
-    edges = encoders[0].edges if encoders and encoders[0].observation_space == space.space else [None] * len(names)
+def dimensions_of(coordinates: Coordinates) -> list[Dimension]:
+    space = coordinates.observations
+    names = [plot_text(name) or f"Dimension {i}" for i, name in enumerate(coordinates.dimension_names)]
+    edges = coordinates.edges or [None] * len(names)
     return [Dimension(*fields) for fields in zip(names, space.shape, space.lows, edges, strict=True)]
 
 
 def _usual_cells(drawable: Drawable, dims: Sequence[int], fixed: dict[int, int]) -> dict[int, int]:
-    """Cells for every dimension off the axes: those given, and otherwise the most visited, or else the middle."""
-    shape = drawable.observations.shape
+    """Cells for every dimension off the axes: those given, and otherwise the most visited, or else the middle.
+
+    The middle gives way to a slice with more states in which someone acts.
+    """
+    shape = drawable.coordinates.observations.shape
     free = [i for i in range(len(shape)) if i not in dims and i not in fixed]
-    cells: Any = [shape[i] // 2 for i in free]
-    if drawable.visits is not None and drawable.visits.any():
-        window = tuple(slice(fixed[i], fixed[i] + 1) if i in fixed else slice(None) for i in range(len(shape)))
-        visits = drawable.visits.reshape(shape)[window].sum(axis=(*dims, *fixed))
-        cells = np.unravel_index(visits.argmax(), visits.shape)
+    cells: Any = tuple(shape[i] // 2 for i in free)
+    visited = drawable.visits is not None and drawable.visits.any()
+    window = tuple(slice(fixed[i], fixed[i] + 1) if i in fixed else slice(None) for i in range(len(shape)))
+    counts: Any = drawable.visits if visited else ~drawable.ends
+    weights = counts.reshape(shape)[window].sum(axis=(*dims, *fixed))
+    if visited or weights[cells] < weights.max():
+        cells = np.unravel_index(weights.argmax(), weights.shape)
     return dict(sorted((fixed | dict(zip(free, map(int, cells), strict=True))).items()))
 
 
@@ -104,13 +101,39 @@ def _draw_plane(ax: Axes, plane: NDArray[Any], scale: Any, x: Dimension, y: Dime
     y.mark(ax.yaxis)
 
 
+def _action_scale(actions: Indexer) -> ScalarMappable:
+    """A colour for each action. Many are shades in their order, which part at zero if they are numbers around it."""
+    low, shares = actions.lows[0], np.linspace(0, 1, actions.size)
+    colours: Any = matplotlib.colormaps[VALUE_COLOURS](shares)
+    if actions.size <= len(ACTION_COLOURS):
+        colours = ACTION_COLOURS[: actions.size]
+    elif len(actions.shape) == 1 and low < 0 < low + actions.size - 1:
+        amounts = np.arange(low, low + actions.size)
+        colours = matplotlib.colormaps["RdYlBu_r"](0.5 + 0.5 * amounts / np.abs(amounts).max())
+    listed = ListedColormap(colours).with_extremes(bad=BLANK, under="white")
+    return ScalarMappable(Normalize(-0.5, actions.size - 0.5), listed)
+
+
+def _write_actions(ax: Axes, drawable: Drawable, best: NDArray[np.bool_], scale: ScalarMappable) -> None:
+    """Shades are hard to tell apart, so a cell with one best action says which, if there is room."""
+    side = max(best.shape[:2])
+    labels = list(map(drawable.action_label, range(best.shape[2])))
+    if len(labels) > len(ACTION_COLOURS) and side * max(map(len, labels)) <= 2 * MOST_LABELLED_SIDE:
+        for row, column, action in np.argwhere(best & (best.sum(axis=2, keepdims=True) == 1)).tolist():
+            style = {"color": ink_on(scale.cmap(action)), "fontsize": min(9, 130 / side)}
+            ax.text(column, row, labels[action], style, ha="center", va="center", in_layout=False)
+
+
 def plot_slice(drawable: Drawable, dims: Sequence[int] | None, at: Mapping[int, float] | None) -> Figure:
     """Values beside actions, in a row for each slice. Blackjack gets two slices: with a usable ace and without."""
-    dimensions, shape = _dimensions(drawable), drawable.observations.shape
+    coordinates = drawable.coordinates
+    dimensions, shape = dimensions_of(coordinates), coordinates.observations.shape
     numbers = range(len(shape))
     if len(shape) < 2:
-        raise ValueError(f"A slice needs observations with two or more dimensions, not {drawable.observations.space}")
-    blackjack = drawable.env_class == "BlackjackEnv" and shape == (32, 11, 2) and dims is None
+        raise ValueError(
+            f"A slice needs observations with two or more dimensions, not {coordinates.observations.space}"
+        )
+    blackjack = coordinates.env_class == "BlackjackEnv" and shape == (32, 11, 2) and dims is None
     if dims is None:
         dims = (1, 0) if blackjack else sorted(sorted(numbers, key=shape.__getitem__)[-2:])
     if np.shape(dims) != (2,) or dims[0] == dims[1] or not set(dims) <= set(numbers):
@@ -121,7 +144,7 @@ def plot_slice(drawable: Drawable, dims: Sequence[int] | None, at: Mapping[int, 
     fixed = {i: dimensions[i].cell(value) for i, value in (at or {}).items()}
     slices = [{2: 0}, {2: 1}] if blackjack and not fixed else [_usual_cells(drawable, dims, fixed)]
 
-    states = np.arange(drawable.observations.size).reshape(shape)
+    states = np.arange(coordinates.observations.size).reshape(shape)
     planes = [states[tuple(cells.get(i, slice(None)) for i in numbers)] for cells in slices]
     planes = [plane.T if dims[0] < dims[1] else plane for plane in planes]
     x, y = (dimensions[i] for i in dims)
@@ -130,15 +153,12 @@ def plot_slice(drawable: Drawable, dims: Sequence[int] | None, at: Mapping[int, 
         x, y = Dimension(x.name, 10, 1, None), Dimension(y.name, 18, 4, None)
 
     panels: list[tuple[list[NDArray[Any]], Any, str]] = []
-    n_actions, named = drawable.actions.size, drawable.actions.size <= len(ACTION_COLOURS)
     if drawable.values is not None:
         values = [drawable.values[plane] for plane in planes]
         panels.append((values, drawable.scale(values), drawable.label))
     if drawable.best is not None:
-        colours = ListedColormap(ACTION_COLOURS[:n_actions]) if named else matplotlib.colormaps[VALUE_COLOURS]
-        scale = ScalarMappable(Normalize(-0.5, n_actions - 0.5), colours.with_extremes(bad=BLANK, under="white"))
         actions = [_action_plane(drawable.best[plane], drawable.all_tie[plane]) for plane in planes]
-        panels.append((actions, scale, "Greedy action"))
+        panels.append((actions, _action_scale(coordinates.actions), "Greedy action"))
 
     figure = Plot(figsize=(0.6 + 4.4 * len(panels), 0.7 + 3.1 * len(planes)))
     columns = figure.subplots(len(planes), len(panels), squeeze=False).T
@@ -148,9 +168,12 @@ def plot_slice(drawable: Drawable, dims: Sequence[int] | None, at: Mapping[int, 
             where = (dimensions[i].describe(cell) for i, cell in cells.items() if shape[i] > 1)
             ax.set_title("\n".join(where), fontsize=9)
         bar = figure.colorbar(scale, ax=column, label=label, aspect=20 * len(planes))
-    if drawable.best is not None and named:
-        bar.set_ticks(range(n_actions), labels=[drawable.action_label(action) for action in range(n_actions)])
-    notes = [f"Grey: {drawable.blank_means}."] if any(np.isnan(image).any() for image in panels[0][0]) else []
+    if drawable.best is not None:
+        ticks, labels = drawable.action_ticks(most=12)
+        bar.set_ticks(ticks, labels=labels)
+        for ax, plane in zip(columns[-1], planes, strict=True):
+            _write_actions(ax, drawable, drawable.best[plane], scale)
+    notes = [f"Grey: {why}."] if (why := drawable.blank_note(np.array(planes))) else []
     notes += drawable.tie_notes("Stripes: a tie.", "White: all actions tie.", np.array(planes))
     if notes:
         figure.supxlabel(" ".join(notes), fontsize=9)

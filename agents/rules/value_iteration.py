@@ -7,10 +7,12 @@ import numpy as np
 from gym_tdmc.compiler.fields import Table
 from gym_tdmc.compiler.settings import Setting
 from gym_tdmc.dynamics.models import read_model
+from gym_tdmc.mdp.model import TabularMDP
 from tdmc_agents.bases.agent import Tables
 from tdmc_agents.bases.control import ControlAgent
 from tdmc_agents.core.exploration import EpsilonGreedy
 from tdmc_agents.planning import solve
+from tdmc_agents.readout.choices import Choices
 
 
 class ValueIteration(ControlAgent, name="value-iteration"):
@@ -39,6 +41,12 @@ class ValueIteration(ControlAgent, name="value-iteration"):
         first_offered = np.take_along_axis(solution.q_values, mdp.available.argmax(axis=1)[:, None], axis=1)
         q_table = np.where(mdp.available, solution.q_values, first_offered)
         return {**super()._knowledge(env), "q_table": q_table, "plan": solution.policy}
+
+    def _readout(self, mdp: TabularMDP | None) -> Choices:
+        choices = Choices.of_table(self.q_table, self.action_masks & (mdp is None or mdp.available))
+        best = choices.offered & (self.q_table >= self.values[:, None] - 2 * self.tol)
+        unplanned = np.full(self.n_states, self.budget is None)
+        return self._with_experience(choices)._replace(best=best, error=self.tol, untaught=unplanned)
 
     def preference(self, state: int, action: int) -> float:
         best = self.q_table[state, self.plan[state]]

@@ -6,7 +6,7 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import gymnasium as gym
 import numpy as np
@@ -28,8 +28,14 @@ from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.drivers.position import OWN_GENERATORS, child_seed
 from tdmc_agents.logs.logger import write_hyperparameters
 from tdmc_agents.logs.reporting import ProgressBar, TrainingLog
+from tdmc_agents.readout.choices import Choices
+from tdmc_agents.readout.coordinates import Coordinates
+from tdmc_agents.readout.frame import policy_frame
 from tdmc_agents.sb3.isolation import Isolation
 from tdmc_agents.sb3.stored import DigitArray, our_objects
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -252,14 +258,38 @@ class DQN(sb3.DQN):
     def _as_input(self, observation: Any) -> Any:
         return observation if self._indexer is None else _digits(self._indexer, observation)
 
-    @property
     @_isolated
+    def _outputs(self, inputs: Any) -> NDArray[np.float64]:
+        with torch.no_grad():
+            tensor, is_batch = self.policy.obs_to_tensor(inputs)
+            rows = self.q_net(tensor).cpu().numpy().astype(np.float64)
+        return rows if is_batch else rows[0]
+
+    def q_values(self, obs: Any) -> NDArray[np.float64]:
+        """The network's value of each action, for an observation, a batch of them or a named state."""
+        if isinstance(obs, str):
+            coordinates = self._coordinates
+            obs = coordinates.observations.element(coordinates.states(obs))
+        return self._outputs(self._as_input(obs))
+
+    @property
     def q_table(self) -> NDArray[np.float64]:
         """The network's values in every state of a finite space."""
         indexer = Indexer(self.observation_space)
-        with torch.no_grad():
-            observations = self.policy.obs_to_tensor(indexer.element(np.arange(indexer.size)))[0]
-            return self.q_net(observations).cpu().numpy().astype(np.float64)
+        return self._outputs(indexer.element(np.arange(indexer.size)))
+
+    def policy_table(self, q_values: bool = False) -> pd.DataFrame:
+        """As a tabular agent's, for a finite space of observations."""
+        return policy_frame(self._coordinates, self._readout(None), q_values)
+
+    @property
+    def _coordinates(self) -> Coordinates:
+        actions = gym.spaces.Discrete(Indexer(self.action_space).size, start=self._first_action)
+        observations = self._indexer or Indexer(self.observation_space)
+        return Coordinates.of_agent(self, self.plain_env or self.env, observations, Indexer(actions))
+
+    def _readout(self, mdp: Any) -> Choices:
+        return Choices.of_table(self.q_table)
 
     @property
     def values(self) -> NDArray[np.float64]:

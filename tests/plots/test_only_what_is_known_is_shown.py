@@ -82,10 +82,12 @@ def test_groups_of_states_share_out_their_ties():
 
 
 def test_noise_gets_no_colour():
-    mdp = gridworld(["S..G"])
+    mdp = TabularMDP.from_outcomes(range(4), [0] * 4, [1, 2, 3, 0], [1] * 4, [0] * 4)
     noisy = dataclasses.replace(solve(mdp, 1), values=1 + np.array([0, 1e-10, -1e-10, 0]), error_bound=1e-9)
-    assert plot_policy(noisy).axes[0].lines[0].get_ydata().tolist() == [1] * 4
-    assert np.isnan(plot_policy(dataclasses.replace(noisy, error_bound=np.inf)).axes[0].lines[0].get_ydata()).all()
+    assert plot_policy(noisy, kind="chart").axes[0].lines[0].get_ydata().tolist() == [1] * 4
+    assert np.isnan(
+        plot_policy(dataclasses.replace(noisy, error_bound=np.inf), kind="chart").axes[0].lines[0].get_ydata()
+    ).all()
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,11 @@ from matplotlib.text import Text
 from gym_tdmc import Discretize, TabularMDP
 from gym_tdmc.envs.gridworld import gridworld
 from gym_tdmc.envs.rendering import ACTION_COLOURS
+from gym_tdmc.spaces import Indexer
 from tdmc_agents import QLearning, TDPrediction, solve, train_many
 from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.plots import draw_band, draw_grid, draw_mdp, plot_learning_curves, plot_mdp, plot_policy, plot_visits
+from tdmc_agents.readout.coordinates import Coordinates
 
 RANDOM = "TDMC-RandomMDP-v0"
 pytestmark = pytest.mark.filterwarnings("error")
@@ -151,8 +153,9 @@ def test_blackjack_has_a_row_for_each_kind_of_hand():
 def test_a_chart_has_every_state_or_groups_of_them():
     best = solve("Taxi-v4", 0.9)
     values, actions = plot_policy(best).axes
-    assert values.lines[0].get_ydata() == pytest.approx(best.values)
-    alone = best.optimal_actions.sum(axis=1) == 1
+    delivered = np.isin(np.arange(500), [0, 85, 410, 475]) & np.isnan(values.lines[0].get_ydata())
+    assert values.lines[0].get_ydata() == pytest.approx(np.where(delivered, np.nan, best.values), nan_ok=True)
+    alone = (best.optimal_actions.sum(axis=1) == 1) & ~delivered
     assert actions.lines[0].get_ydata() == pytest.approx(np.where(alone, best.policy, np.nan), nan_ok=True)
     assert "drop off" in words(plot_policy(best, "Taxi-v4"))
 
@@ -162,6 +165,7 @@ def test_a_chart_has_every_state_or_groups_of_them():
         values=np.arange(n),
         q_values=np.zeros((n, 2)),
         optimal_actions=np.eye(2, dtype=bool)[np.arange(n) % 4 // 3],
+        _coordinates=Coordinates(Indexer(gym.spaces.Discrete(n)), Indexer(gym.spaces.Discrete(2))),
     )
     values, actions, _ = plot_policy(large).axes
     assert values.lines[0].get_ydata() == pytest.approx(np.arange(0, n, 5000) + 2499.5)
@@ -197,14 +201,14 @@ def test_an_environment_comes_in_any_form_with_its_arguments():
 
 def test_a_loaded_agent_needs_no_environment(folder):
     filled("TDMC-CartPole-v0").save("agent")
-    assert "Dimension 3" in words(plot_policy(QLearning.load("agent")))
+    assert "Pole angle (rad)" in words(plot_policy(QLearning.load("agent")))
 
 
 def test_a_dict_space_names_its_axes_and_actions_may_have_parts():
     env = gym.Env()
     env.observation_space = gym.spaces.Dict(stock=gym.spaces.Discrete(3, start=-1), week=gym.spaces.Discrete(4))
     env.action_space = gym.spaces.MultiDiscrete([2, 2])
-    assert {"stock", "week", "-1", "[1 0]"} <= words(plot_policy(filled(env)))
+    assert {"stock", "week", "-1", "(1, 0)"} <= words(plot_policy(filled(env)))
 
 
 def test_a_vector_environment_is_drawn_as_one_copy():
@@ -251,7 +255,8 @@ def test_figures_show_in_a_notebook_and_leave_matplotlib_alone():
         (lambda: plot_policy(QLearning("Blackjack-v1"), at={0: 13}), "off the axes"),
         (lambda: plot_policy(QLearning("Blackjack-v1"), at={2: 5}), "Usable ace"),
         (lambda: plot_policy(QLearning(RANDOM), env_args={"mdp_seed": 1}), "give env too"),
-        (lambda: plot_mdp("Taxi-v4"), "64 states, not 500"),
+        (lambda: plot_policy(QLearning("Taxi-v4"), kind="graph"), "64 states, not 500"),
+        (lambda: plot_mdp("Taxi-v4"), "room for 250 states"),
         (lambda: draw_mdp(Figure().subplots(), TabularMDP.from_env(RANDOM), [2] * 10), "In state 0 the policy is 2"),
         (lambda: draw_mdp(Figure().subplots(), TabularMDP.from_env(RANDOM), values=[1]), "each of the 10 states"),
         (lambda: draw_band(Figure().subplots(), [1, 2], [1, 2]), "a row for each seed"),
