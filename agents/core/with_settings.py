@@ -13,7 +13,7 @@ from gym_tdmc.compiler.mentions import named_by_users
 from gym_tdmc.compiler.settings import Keyword, Option, declare_settings, is_setting, keywords_of
 from gym_tdmc.compiler.struct import Struct
 from tdmc_agents.core.algorithms import ALGORITHMS, OTHER_NAMES, advice_for, resembles_a_setting
-from tdmc_agents.core.reserved import check_names
+from tdmc_agents.core.reserved import REPORTS, check_names
 from tdmc_agents.core.rule import Rule
 from tdmc_agents.core.schedules import Linear, Sampled, VisitCount
 
@@ -38,7 +38,7 @@ class WithSettings(Rule):
     def __init_subclass__(cls, name: str | None = None) -> None:
         for key, value in vars(cls).items():
             is_field = (is_setting(key, value) and key != "tabular") or isinstance(value, Field)
-            if is_field and key not in cls._keywords and any(_owns(base, key) for base in cls.__mro__[1:]):
+            if is_field and key not in (*cls._keywords, *REPORTS) and any(_owns(base, key) for base in cls.__mro__[1:]):
                 raise TypeError(
                     f"{cls.__name__} cannot declare {key!r}, which agents already use. Choose another name."
                 )

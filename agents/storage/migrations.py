@@ -31,6 +31,8 @@ def _from_1(header: dict[str, Any], arrays: dict[str, Any]) -> Contents:
         "world/elapsed": "world/elapsed_steps",
         "world/turn": "world/start_turn",
     }
+    if "agent/v_table" in arrays and "agent/q_table" not in arrays:  # in any other agent, it is a user's own table
+        renamed["agent/policy_table"] = "agent/policy_probabilities"
     places = "state last_action position speed angle spin steps_fallen shoulder elbow shoulder_spin elbow_spin"
     places += " just_reset player.cards player.count dealer.cards dealer.count suit face"
     renamed |= {f"world/dynamics.{name}": f"world/{name}" for name in places.split()}

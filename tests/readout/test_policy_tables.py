@@ -14,7 +14,7 @@ from shaped_models import SPACES, car_rental, inventory, shaped_model
 from gym_tdmc import Discretize, TabularEnv, TabularMDP
 from gym_tdmc.envs.gridworld import gridworld
 from gym_tdmc.spaces import Indexer
-from tdmc_agents import Agent, ControlAgent, QLearning, TDPrediction, ValueIteration, algorithm, solve
+from tdmc_agents import Agent, ControlAgent, QLearning, Table, TDPrediction, ValueIteration, algorithm, solve
 from tdmc_agents.core.algorithms import ALGORITHMS
 from tdmc_agents.plots import plot_mdp, plot_policy
 from tdmc_scripts.solve import main as solve_command
@@ -134,7 +134,7 @@ def test_a_solutions_q_values_are_still_an_array():
         q(5)
 
 
-def test_a_rule_may_keep_these_names_for_itself():
+def test_a_rule_may_keep_these_names_for_itself(folder):
     class Own(ControlAgent):
         def q_values(self, state):
             return self.q_table[state]
@@ -144,6 +144,14 @@ def test_a_rule_may_keep_these_names_for_itself():
             return 0.0
 
     assert Own(SHOP, seed=0, backend="python").learn(50).policy_table().loc["late", "value"] == -2
+
+    class Other(QLearning):
+        q_values = policy_table = Table("n_states")
+
+    agent = Other(SHOP)
+    agent.q_values[1] = agent.policy_table[2] = 3
+    agent.save("agent")
+    assert (Other.load("agent").q_values[1], Other.load("agent").policy_table[2]) == (3, 3)
 
 
 def test_an_environments_own_table_keeps_its_spaces():

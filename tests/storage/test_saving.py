@@ -102,7 +102,8 @@ def test_files_of_every_format_version_open_whole(path):
     with np.load(path) as stored:
         for name in stored.files:
             if name.startswith("agent/") and "." not in name:
-                assert np.array_equal(getattr(agent, name.removeprefix("agent/")), stored[name])
+                table = name.removeprefix("agent/").replace("policy_table", "policy_probabilities")
+                assert np.array_equal(getattr(agent, table), stored[name])
     assert (agent.num_timesteps, agent.episodes.lengths.sum() + agent.episode.length) == (60, 60)
     fresh = type(agent)(RewardDevaluation(gym.make(MDP)), **agent.settings).learn(100)
     assert np.allclose(agent.resume().values, fresh.values, rtol=1e-9)
