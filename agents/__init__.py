@@ -32,11 +32,15 @@ from tdmc_agents.rules.off_policy_monte_carlo import OffPolicyMonteCarlo
 from tdmc_agents.rules.prioritized_sweeping import PrioritizedSweeping
 from tdmc_agents.rules.q_lambda import QLambda
 from tdmc_agents.rules.q_learning import QLearning
+from tdmc_agents.rules.random_choice import RandomChoice
+from tdmc_agents.rules.rescorla_wagner import RescorlaWagner
 from tdmc_agents.rules.sarsa import SARSA
 from tdmc_agents.rules.sarsa_lambda import SARSALambda
 from tdmc_agents.rules.successor_representation import SuccessorRepresentation
 from tdmc_agents.rules.td_prediction import TDPrediction
+from tdmc_agents.rules.two_step_hybrid import TwoStepHybrid
 from tdmc_agents.rules.value_iteration import ValueIteration
+from tdmc_agents.rules.win_stay_lose_shift import WinStayLoseShift
 from tdmc_agents.run import Run
 from tdmc_agents.sweeps.sweep import sweep
 
@@ -65,6 +69,8 @@ __all__ = [
     "PrioritizedSweeping",
     "QLambda",
     "QLearning",
+    "RandomChoice",
+    "RescorlaWagner",
     "Run",
     "Runs",
     "SARSALambda",
@@ -75,10 +81,12 @@ __all__ = [
     "SuccessorRepresentation",
     "TDPrediction",
     "Table",
+    "TwoStepHybrid",
     "ValueFreeHabit",
     "ValueIteration",
     "Variable",
     "VisitCount",
+    "WinStayLoseShift",
     "algorithm",
     "compare",
     "estimate",

@@ -75,7 +75,8 @@ def agents() -> Iterator[Row]:
     envs = ("TDMC-RandomMDP-v0", "FrozenLake8x8-v1", "Taxi-v4")
     yield "Default settings", *envs
     for algo in ALGORITHMS.values():
-        yield f"`{algo.__name__}`", *(_speed(algo, gym.make(env)) for env in envs)
+        if algo.name != "two-step-hybrid":  # it runs only in its own task
+            yield f"`{algo.__name__}`", *(_speed(algo, gym.make(env)) for env in envs)
 
 
 def others() -> Iterator[Row]:

@@ -33,6 +33,7 @@ AGENT = {
     **_same("q_table", "action_masks", "v_table", "policy_probabilities", "q_tables", "plan"),
     **_same("return_counts", "total_weights", "behaviour", "last_taken", "age"),
     **_same("model_based_q", "model_free_q", "first_state", "first_action"),
+    **_same("lead", "choice_kernel", "resting_q"),
     **_same("successors", "reward_weights", "entries", "ends"),
     **_same("habits", "outcome_rates", "worths", "habit_weights", "reinforcer", "best_reward"),
     **_same("states", "actions", "rewards", part="steps."),

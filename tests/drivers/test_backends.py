@@ -43,6 +43,8 @@ def test_every_agent_agrees_on_every_environment(algo):
     for name, make in ENVS.items():
         if algo == "value-iteration" and not hasattr(make().unwrapped, "P"):
             continue
+        if algo == "two-step-hybrid" and make().action_space.n != 2:
+            continue
         for wrap in (lambda env: env, lambda env: RewardDevaluation(env, value=-0.5)):
             agent = on_both_backends(
                 ALGORITHMS[algo],
@@ -144,7 +146,8 @@ def check_property(algo, model, data, **extra):
 @given(st.sampled_from(BUILT_IN), st.integers(0, 10**6), st.data())
 def test_any_agent_settings_and_chunks_agree_with_plain_python(algo, seed, data):
     rng = np.random.default_rng(seed)
-    check_property(ALGORITHMS[algo], drawn_model(rng, int(rng.integers(2, 9)), 2, 2, False), data)
+    n_states = int(rng.integers(3 if algo == "two-step-hybrid" else 2, 9))
+    check_property(ALGORITHMS[algo], drawn_model(rng, n_states, 2, 2, False), data)
 
 
 @pytest.mark.slow

@@ -211,9 +211,8 @@ def test_value_free_habit():
     assert agent.revalue().q_table[A, 1] == pytest.approx(5 * w * 0.2)
 
 
-LEARNERS = [
-    name for name in ALGORITHMS if name not in ("value-iteration", "value-free-habit", "successor-representation")
-]
+OF_CHOICE = ("value-free-habit", "rescorla-wagner", "win-stay-lose-shift", "random-choice", "two-step-hybrid")
+LEARNERS = [name for name in ALGORITHMS if name not in ("value-iteration", "successor-representation", *OF_CHOICE)]
 
 
 @pytest.mark.parametrize("name", LEARNERS)

@@ -1,0 +1,68 @@
+"""The delta rule of Rescorla and Wagner (1972), with the additions that studies of choice make to it."""
+
+from typing import Any
+
+from gym_tdmc.checks import one_of
+from gym_tdmc.compiler.fields import Table, Variable
+from gym_tdmc.compiler.settings import Setting, option
+from tdmc_agents.bases.with_logits import WithLogits
+from tdmc_agents.core.optional_setting import OptionalSetting, given_or
+
+
+class RescorlaWagner(WithLogits, name="rescorla-wagner"):
+    """Learns what each option pays at once. It looks no further, so it is a model of bandits, and no solver of others.
+
+    Q(S, A) <- Q(S, A) + alpha [R - Q(S, A)];  P(a | s) is in proportion to exp(beta Q(s, a))
+
+    Each addition is off by default. b stands for every option that was not chosen.
+
+        negative_rate       takes the place of alpha when the error is negative, or the outcome is below `midpoint`
+        counterfactual      Q(S, b) <- Q(S, b) + counterfactual alpha [2 midpoint - R - Q(S, b)], if b was on offer
+        forgetting          Q(S, b) <- Q(S, b) + forgetting [initial_q - Q(S, b)]
+        kernel_beta         adds kernel_beta K(s, a) to beta Q(s, a);  K(S, a) <- K(S, a) + kernel_rate [1(a = A) - K]
+        bias                is added to the first option's Q when choosing
+    """
+
+    learning_rate = 0.1
+    negative_rate = OptionalSetting(0, 1)
+    counterfactual = forgetting = Setting(0.0, 0, 1)
+    kernel_rate = Setting(1.0, 0, 1)
+    kernel_beta = bias = midpoint = Setting(0.0)
+
+    choice_kernel = Table("n_states", "n_actions")
+    resting_q = Table("n_states", "n_actions", fill="initial_q")
+    _by_outcome = Variable(False, saved=False)
+
+    @option("error")
+    def negative(self, value: Any) -> str:
+        """Whether `negative_rate` is for a negative "error" or for a negative "outcome"."""
+        self._by_outcome = one_of("negative", value, ("error", "outcome")) == "outcome"
+        return value
+
+    def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
+        q, kernel = self.q_table, self.choice_kernel
+        error = reward - q[state, action]
+        is_negative = reward < self.midpoint if self._by_outcome else error < 0
+        alpha = self.step_size(state, action)
+        alpha = given_or(self.negative_rate, alpha) if is_negative else alpha
+        q[state, action] += alpha * error
+
+        if self.counterfactual > 0 or self.forgetting > 0:
+            for other in range(self.n_actions):
+                if other != action:
+                    if self.offers(state, other):
+                        q[state, other] += self.counterfactual * alpha * (self.forgone(reward) - q[state, other])
+                    q[state, other] += self.forgetting * (self.resting_q[state, other] - q[state, other])
+        for each in range(self.n_actions):
+            kernel[state, each] += self.kernel_rate * ((each == action) - kernel[state, each])
+        return error
+
+    def forgone(self, reward: float) -> float:
+        """What another option is taken to have paid: the opposite of the reward."""
+        return 2 * self.midpoint - reward
+
+    def preference(self, state: int, action: int) -> float:
+        return self.q_table[state, action] + self.bias * (action == 0)
+
+    def logit(self, state: int, action: int, beta: float) -> float:
+        return beta * self.preference(state, action) + self.kernel_beta * self.choice_kernel[state, action]
