@@ -23,6 +23,7 @@ from gym_tdmc.compiler.inlining import Variant, compiled
 from gym_tdmc.compiler.layout import Layout
 from gym_tdmc.compiler.origins import in_our_packages, is_ours
 from gym_tdmc.compiler.semantics.scalars import SCALARS, WORD
+from gym_tdmc.compiler.stream import Stream
 
 
 class StaleKernelError(RuntimeError):
@@ -136,9 +137,13 @@ class _Attributes(AttributeTemplate):
             return StructType(owner.layout.parts[name])
         if isinstance(inspect.getattr_static(owner.layout.cls, name, None), python.FunctionType):
             return _method(owner, name)
+        if name == "np_random" or owner.layout.cls is Stream:
+            draws = "random, uniform, integers, choice, normal, exponential, gamma, beta, poisson, binomial, geometric"
+            raise errors.TypingError(f"Compiled code cannot use {name!r}. It draws from self.rng, which has {draws}.")
         raise errors.TypingError(
             f"Compiled code cannot use {owner.layout.cls.__name__}'s {name!r}. It can use plain methods, and "
-            "attributes that the class declares: a setting (`rate: float = 0.1`), a Variable or a Table."
+            "attributes that the class declares: a setting (`rate: float = 0.1`), a Variable or a Table. "
+            "Any other constant can be a global of the module."
         )
 
 

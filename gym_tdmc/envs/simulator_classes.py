@@ -31,24 +31,22 @@ def _as_given(simulator: Any, value: Any) -> Any:
 def declare(cls: Any) -> None:
     """Turn the entries of a class body into settings, and into new first values for inherited variables."""
     annotations = inspect.get_annotations(cls)
+    of_the_class = [name for name, annotation in annotations.items() if "ClassVar" in str(annotation)]
     for name, value in list(vars(cls).items()):
         is_number, is_declared = is_setting(name, value), isinstance(value, Field | Keyword)
         if name in RESERVED and (is_number or is_declared):
             raise TypeError(f"{cls.__name__} cannot declare {name!r}, which simulators use. Choose another name.")
-        if is_declared or name in RESERVED or name in cls._keywords:
+        if is_declared or name in RESERVED or name in cls._keywords or name in of_the_class:
             continue
         if type(inherited := cls._fields.get(name)) is Variable and is_number:
             variable = copy.copy(inherited)
             variable.default = value
             setattr(cls, name, variable)
-        elif "ClassVar" in str(annotations.get(name)):
-            if is_number:  # a constant, which compiled code can read
-                setattr(cls, name, Variable(float(value) if isinstance(value, float) else value, saved=False))
         elif name in annotations and not is_number and not name.startswith("_"):
             option = Option(value, _as_given)
             option.__set_name__(cls, name)
             setattr(cls, name, option)
-    declare_settings(cls)
+    declare_settings(cls, besides=of_the_class)
 
 
 def signature_of(cls: Any) -> inspect.Signature:

@@ -230,6 +230,11 @@ class Several(Queue):
         return min(self.waiting, self.rng.choice(2, 3).sum())
 
 
+class Rare(Queue):
+    def leaving(self, action):
+        return min(self.waiting, self.rng.zipf(2))
+
+
 class Extended(Queue):
     def initial(self):
         return super().initial()
@@ -262,6 +267,7 @@ class Peeking(Queue):
         (Undeclared, "the code of Undeclared does not compile"),
         (Logging, r"(?s)cannot use Logging's 'log'.*self.log.append\(action\)"),
         (Several, "the code of Several does not compile"),
+        (Rare, "cannot use 'zipf'. It draws from self.rng"),
         (Extended, r"Write `Parent.initial\(self"),
         (Asked, "Define offers"),
         (Peeking, "offers reads waiting"),
@@ -321,7 +327,9 @@ def test_a_file_holds_the_state_and_nothing_that_follows_from_the_settings(folde
             self.state -= self.takings
             return 0, 0, False
 
-    QLearning(TaxiEnv(), backend="python").learn(3).save("agent.zip")
+    (agent := QLearning(TaxiEnv(), backend="python").learn(3)).save("agent.zip")
+    agent.env.fare = 5
+    assert (agent.learn(1, reset_num_timesteps=False).episode.length, agent.env.state) == (4, -16)
     assert QLearning.load("agent.zip", TaxiEnv(fare=50)).learn(1, reset_num_timesteps=False).env.state == -106
 
 

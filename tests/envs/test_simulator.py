@@ -6,6 +6,7 @@ import math
 import pickle
 from typing import ClassVar
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -141,7 +142,7 @@ def test_a_subclass_changes_defaults_and_adds_settings():
 
     env = Rush(name="noon")
     assert env.settings == {"arrival": 2, "cost": 3, "deadline": math.inf, "name": "noon"}
-    assert (env.service, env.LANES, Queue().service) == (0.5, 4, 1)
+    assert (env.service, Rush.LANES, Queue().service) == (0.5, 4, 1)
     with pytest.raises(ValueError, match="between 0 and 10"):
         Rush(arrival=11)
 
@@ -318,3 +319,12 @@ def test_a_seed_undoes_what_other_functions_changed(change):
 
     env = Indirect()
     assert [[step[1] for step in trace(env, steps=3)[1:]] for _ in range(2)] == [[1, 2, 3]] * 2
+
+
+def test_a_class_from_a_notebook_goes_to_a_worker():
+    class Local(Shelf):
+        tax: float = 0.5
+
+    env = Local(price=3, demand=[4, 5, 6])
+    copied = pickle.loads(cloudpickle.dumps(env))
+    assert (copied.settings, trace(copied)) == (env.settings, trace(env))
