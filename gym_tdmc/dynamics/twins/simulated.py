@@ -185,7 +185,9 @@ class Simulated(Dynamics):
 
     @classmethod
     def place_of(cls, env: Simulator) -> Any:
-        return super().place_of(env), [summary(value) for value in _state(env).values()]
+        env.np_random  # noqa: B018  (a generator that is first made when an agent is saved would look like a reset)
+        state = state_names(type(env)) & state_of(env).keys()  # an edit to another field leaves the episode to go on
+        return super().place_of(env), [summary(getattr(env, name)) for name in sorted(state)]
 
     @classmethod
     def constant_paths(cls, env: Simulator, state: dict[str, Any]) -> list[str]:
@@ -221,8 +223,3 @@ class Simulated(Dynamics):
         if rarely(not math.isfinite(reward)):
             raise BadRewardError(reward)
         return seen, reward, bool(terminated)
-
-
-def _state(env: Simulator) -> dict[str, Any]:
-    """An edit to any other field leaves the episode to go on."""
-    return {name: value for name, value in state_of(env).items() if name in state_names(type(env))}
