@@ -48,7 +48,8 @@ def random_mdp(n_states: int = REFERENCE_STATES, mdp_seed: int | None = None) ->
 @cache
 def _reference() -> TabularMDP:
     with as_file(files("gym_tdmc.envs") / "random_mdp.csv") as path:
-        return TabularMDP.from_csv(path)
+        # `from_csv` would load pandas, which takes longer than a short run does.
+        return TabularMDP.from_outcomes(*np.loadtxt(path, delimiter=",", skiprows=1, unpack=True))
 
 
 @entry_point()

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from gym_tdmc.text import from_csv_text
 
@@ -13,6 +16,8 @@ _WHOLE = re.compile(r"\s*([-+]?\d{1,18})(?:[.,]00?)?\s*")
 
 
 def whole_number(cell: str) -> int | None:
+    if cell.isdecimal() and len(cell) <= 18:
+        return int(cell)
     match = _WHOLE.fullmatch(cell.replace("\N{MINUS SIGN}", "-"))
     return int(match[1]) if match else None
 
@@ -30,6 +35,17 @@ def number_labels(cells: Sequence[str]) -> tuple[list[int], tuple[str, ...] | No
         return [ranks[number] for number in numbers], None if in_place else tuple(map(str, ranks))
     indices: dict[str, int] = {}
     return [indices.setdefault(from_csv_text(cell), len(indices)) for cell in cells], tuple(indices)
+
+
+def labelled_start(state: Any, names: tuple[str, ...] | None) -> Any:
+    """In a file that numbers its states, `start=1` and `start="1"` both mean the state that the file calls 1."""
+    if isinstance(state, Mapping):
+        return {labelled_start(each, names): probability for each, probability in state.items()}
+    if not isinstance(state, int | np.integer | str) or (number := whole_number(str(state))) is None:
+        return state
+    if names is None:
+        return number
+    return str(state) if any(whole_number(name) is not None for name in names) else state
 
 
 def find_lookalikes(cells: Collection[str]) -> tuple[str, str] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from array import array
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
 
@@ -18,6 +18,7 @@ _SPELLINGS = {
     )
     for decimal, group in (".,", ",.")
 }
+_PLAIN = re.compile(r"-?\d{1,99}(?:([.,])(?:\d{4,}|\d\d?))?")
 _TYPOGRAPHY = str.maketrans(
     {
         "\N{MINUS SIGN}": "-",
@@ -28,49 +29,42 @@ _TYPOGRAPHY = str.maketrans(
 )
 
 
-class NumberReader:
-    """Collects the numbers of one file. `1,234` can be read two ways, so it waits for the others to settle which."""
+class UnclearNumberError(ValueError):
+    """A cell that is no finite number or, if there is a `problem`, that could be either of two."""
 
-    def __init__(self, delimiter: str) -> None:
-        self._values = array("d")
-        self._delimiter = delimiter
-        self._marks_seen: set[str] = set()
-        self._undecided: list[tuple[int, int, str, dict[str, float]]] = []
+    def __init__(self, cell: str, problem: str = "") -> None:
+        self.cell, self.problem = cell, problem
 
-    def add(self, cell: str, line: int, column: str) -> None:
-        if "_" not in cell and ("." not in cell or ("." in self._marks_seen and cell.rstrip()[-4:-3] != ".")):
-            # Most cells of a large file take this short cut, as they have one reading and tell nothing new.
-            try:
-                value = float(cell)
-            except ValueError:
-                value = math.nan
-            if math.isfinite(value):
-                self._values.append(value)
-                return
-        readings = _readings(cell)
-        if not readings:
-            raise ValueError(f"line {line}: the {column} is {cell.strip()!r}. Write a finite number, such as 0.25.")
+
+def shows_decimal_point(cell: str) -> bool:
+    return list(_readings(cell)) == ["."]
+
+
+def read_numbers(cells: Sequence[str], between_commas: bool) -> NDArray[np.float64]:
+    """The numbers of one file. `1,234` can be read two ways, so the others have to settle which."""
+    values, marks_seen, undecided = np.empty(len(cells)), set[str](), []
+    for position, cell in enumerate(cells):
+        # Most cells of a large file take this short cut, as they have one reading and tell nothing new.
+        plain = _PLAIN.fullmatch(cell)
+        if plain and (plain[1] is None or plain[1] in marks_seen):
+            values[position] = float(cell.replace(",", "."))
+            continue
+        if not (readings := _readings(cell)):
+            raise UnclearNumberError(cell)
         if len(readings) == 1:
-            self._marks_seen.update(readings)
+            marks_seen.update(readings)
         elif readings["."] != readings[","]:
-            self._undecided.append((len(self._values), line, cell.strip(), readings))
-        self._values.append(next(iter(readings.values())))
-
-    def values(self) -> NDArray[np.float64]:
-        """Every number, in the order in which it was added."""
-        values = np.array(self._values)
-        for position, line, cell, readings in self._undecided:
-            if len(self._marks_seen) == 1:
-                (mark,) = self._marks_seen
-            elif self._delimiter == "," and "," not in self._marks_seen and "," not in cell:
-                mark = "."
-            else:
-                raise ValueError(
-                    f"line {line}: {cell!r} could mean {readings['.']:g} or {readings[',']:g}, and the other numbers "
-                    "do not settle it. Remove the thousands separator, or add a 0 after the last decimal."
-                )
-            values[position] = readings[mark]
-        return values
+            undecided.append((position, cell, readings))
+        values[position] = next(iter(readings.values()))
+    for position, cell, readings in undecided:
+        if len(marks_seen) != 1 and not (between_commas and "," not in marks_seen and "," not in cell):
+            raise UnclearNumberError(
+                cell,
+                f"{cell.strip()!r} could mean {readings['.']:g} or {readings[',']:g}, and the other numbers "
+                "do not settle it. Remove the thousands separator, or add a 0 after the last decimal.",
+            )
+        values[position] = readings[next(iter(marks_seen), ".")]
+    return values
 
 
 @lru_cache(maxsize=4096)

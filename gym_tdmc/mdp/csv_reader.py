@@ -2,265 +2,130 @@
 
 from __future__ import annotations
 
-import csv
-import difflib
 import os
-import re
-from array import array
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import count
-from typing import Any, TextIO
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.mdp.columns import Start
-from gym_tdmc.mdp.csv_labels import find_lookalikes, number_labels, whole_number
-from gym_tdmc.mdp.csv_numbers import NumberReader
+from gym_tdmc.mdp.csv_labels import labelled_start, number_labels, whole_number
 from gym_tdmc.mdp.outcomes import SUM_TOLERANCE, M, PairError
-from gym_tdmc.text import from_csv_text
+from gym_tdmc.mdp.sheet import FLAGS, Cells, Columns, Sheet, open_sheet
 
 REQUIRED = ("state", "action", "next_state", "probability", "reward")
 COLUMNS = (*REQUIRED, "terminated", "start")
-
-# Other columns are ignored, so the usual synonyms of an optional one have to be known or its content would be lost.
-_HEADINGS = {column.replace("_", ""): column for column in COLUMNS} | {"done": "terminated", "terminal": "terminated"}
-_ID_HEADINGS = {"idstatefrom": "state", "idaction": "action", "idstateto": "next_state"}
-"""Each stands for a column only in a file that lacks it. Beside that column, it is a note."""
-_OTHER_FORMATS = (
-    "A format other than CSV, such as .mdp, .npz or .xlsx, is not read. Write the model as a CSV with the columns "
-    f"{', '.join(REQUIRED)}, or load its arrays yourself and pass them to TabularMDP.from_arrays."
+MODEL = Columns(
+    "a model",
+    REQUIRED,
+    ("terminated", "start"),
+    # Other columns are ignored, so the usual synonyms of an optional one have to be known, or it would be lost.
+    synonyms={"done": "terminated", "terminal": "terminated"},
+    stand_ins={"idstatefrom": "state", "idaction": "action", "idstateto": "next_state"},
+    often_misspelt=("terminated",),
+    advice=(
+        "A format other than CSV, such as .mdp, .npz or .xlsx, is not read. Write the model as a CSV with the columns "
+        f"{', '.join(REQUIRED)}, or load its arrays yourself and pass them to TabularMDP.from_arrays."
+    ),
 )
-_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0", ""), False)
 
 
 def read_csv(make: Callable[..., M], path: str | os.PathLike[str], start: Start | None, version: int = 2) -> M:
     """Version 1 numbers the states and actions as the agents that release 0.1.0 stored have them."""
+    with open_sheet(path, MODEL) as sheet:
+        return model_in(sheet, make, start, version)
+
+
+def model_in(sheet: Sheet, make: Callable[..., M], start: Start | None, version: int = 2) -> M:
+    (state, successor), (action,) = sheet.cells("state", "next_state"), sheet.cells("action")
+    if version == 1:
+        state, successor, action = map(_minus_signs_as_text, (state, successor, action))
+    outcomes = _rows_of_outcomes(sheet, state, action, successor)
+    ends = sheet.flags("terminated")
+    states, next_states, n_states, state_names = number_states(sheet, state, successor, ends & (version > 1), outcomes)
+    of_action, action_names = number_labels(action.texts)
+    if action_names is not None:
+        sheet.refuse_lookalikes("action", action, among=outcomes)
+    actions, n_actions = action.spread(of_action, -1), max(of_action) + 1
+    start = (start is None and _start_column(sheet, states)) or labelled_start(start, state_names)
+
+    sheet.keep(outcomes)
+    states, actions, next_states, ends = states[outcomes], actions[outcomes], next_states[outcomes], ends[outcomes]
+    probabilities, rewards = sheet.numbers("probability", "reward")
+    sizes = {"n_states": n_states, "n_actions": n_actions, "state_names": state_names, "action_names": action_names}
     try:
-        with open(path, encoding="utf-8-sig", newline="") as file:
-            return (_SheetOfVersion1 if version == 1 else _Sheet)(file).model(make, start)
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{path} is not UTF-8 text ({error.reason}). Save it as 'CSV UTF-8'. {_OTHER_FORMATS}"
-        ) from None
-    except (ValueError, csv.Error) as error:
-        raise ValueError(f"{path}: {error}") from None
+        return make(states, actions, next_states, probabilities, rewards, ends, start=start, **sizes)
+    except PairError as error:
+        faulty = states * n_actions + actions == error.pair
+        sheet.keep(faulty)
+        _refuse_several_models(sheet, probabilities[faulty])
+        listed = ", ".join(map(str, sheet.lines(slice(8)))) + (", ..." if len(sheet) > 8 else "")
+        raise ValueError(f"{'lines' if len(sheet) > 1 else 'line'} {listed}: {error}") from None
 
 
-class _Sheet:
-    """The cells of a file, kept as compact columns so that millions of rows fit in memory."""
+def _minus_signs_as_text(cells: Cells) -> Cells:
+    """In version 1 a label with a typeset minus sign was a name, which an apostrophe says today."""
+    texts = [f"'{c.strip()}" if "\N{MINUS SIGN}" in c and whole_number(c) is not None else c for c in cells.texts]
+    return Cells(cells.codes, texts)
 
-    def __init__(self, file: TextIO) -> None:
-        self.file = file
-        delimiter, header_line, headings = _find_header(file)
-        # Each distinct cell gets a code when it is first seen. What the codes mean is decided once all are known.
-        self.state_codes: dict[str, int] = defaultdict(count().__next__)
-        self.action_codes: dict[str, int] = defaultdict(count().__next__)
-        self.next_codes: dict[str, int] = defaultdict(count().__next__)
-        self.lines, self.states, self.actions, self.next_states = (array("q") for _ in range(4))
-        self.terminated = array("b")
-        self.numbers = NumberReader(delimiter)
-        self.starts = NumberReader(delimiter)
-        self.start_cells: list[tuple[int, int]] = []
-        for line, cells in _rows(file, delimiter, header_line, headings, COLUMNS):
-            self._add(line, *cells)
 
-    def _add(
-        self, line: int, state: str, action: str, next_state: str, probability: str, reward: str, end: str, start: str
-    ) -> None:
-        has_state, has_action = bool(state.strip()), bool(action.strip())
-        if has_state and (start := start.strip()):
-            self.starts.add(str(int(_FLAGS[start.lower()])) if start.lower() in _FLAGS else start, line, "start")
-            self.start_cells.append((line, self.state_codes[state]))
-        if has_state and has_action and next_state.strip():
-            self.lines.append(line)
-            self.states.append(self.state_codes[state])
-            self.actions.append(self.action_codes[action])
-            self.next_states.append(self.next_codes[next_state])
-            self.numbers.add(probability, line, "probability")
-            self.numbers.add(reward, line, "reward")
-            self.terminated.append(_FLAGS[end] if end in _FLAGS else _flag(end, line))
-            return
-        no_outcome = not (next_state + probability + reward + end).strip()
-        if no_outcome and has_action and not has_state and not start.strip():
-            self.action_codes[action]  # A row with only an action fixes that action's place in the order.
-        elif not (no_outcome and has_state and start and not has_action):
-            missing = "state" if not has_state else "action" if not has_action else "next_state"
-            raise ValueError(f"line {line}: the {missing} is empty. Fill it in, or delete the row if it is a note.")
-
-    def model(self, make: Callable[..., M], start: Start | None) -> M:
-        if not self.lines:
-            raise ValueError("there are no rows under the header. Write one row per outcome.")
-        nowhere = self._cells_for_no_state()
-        successors = [cell for cell in self.next_codes if cell not in nowhere]
-        indices, state_names = number_labels([*self.state_codes, *successors])
-        of_state, of_next = np.array(indices[: len(self.state_codes)]), np.full(len(self.next_codes), -1)
-        of_next[[self.next_codes[cell] for cell in successors]] = indices[len(self.state_codes) :]
-        of_action, action_names = number_labels(list(self.action_codes))
-        states, next_states = of_state[self.states], of_next[self.next_states]
-        actions = np.array(of_action)[self.actions]
-        n_states, n_actions = max(indices) + 1, max(of_action) + 1
-        if state_names is not None:
-            self._refuse_lookalikes("state", (self.state_codes, self.states), (self.next_codes, self.next_states))
-        if action_names is not None:
-            self._refuse_lookalikes("action", (self.action_codes, self.actions))
-        if start is None and self.start_cells:
-            start = self._start(of_state)
-        elif isinstance(start, Mapping):
-            start = {_as_labelled(state, state_names): probability for state, probability in start.items()}
-        else:
-            start = _as_labelled(start, state_names)
-        probabilities, rewards = self.numbers.values().reshape(-1, 2).T
-        try:
-            return make(
-                states,
-                actions,
-                next_states,
-                probabilities,
-                rewards,
-                self.terminated,
-                n_states=n_states,
-                n_actions=n_actions,
-                start=start,
-                state_names=state_names,
-                action_names=action_names,
-            )
-        except PairError as error:
-            faulty = states * n_actions + actions == error.pair
-            lines = np.array(self.lines)[faulty].tolist()
-            self._refuse_several_models(dict(zip(lines, probabilities[faulty].tolist(), strict=True)))
-            listed = ", ".join(map(str, lines[:8])) + (", ..." if len(lines) > 8 else "")
-            raise ValueError(f"{'lines' if len(lines) > 1 else 'line'} {listed}: {error}") from None
-
-    def _cells_for_no_state(self) -> set[str]:
-        """The spellings of -1, if it is only ever where a terminated outcome leads, and no state is numbered lower."""
-        cells = {cell for cell in self.next_codes if whole_number(cell) == -1}
-        if not cells or any(
-            (whole_number(cell) or 0) < 0 for cell in [*self.state_codes, *self.next_codes.keys() - cells]
-        ):
-            return set()
-        entering = np.isin(self.next_states, [self.next_codes[cell] for cell in cells])
-        return cells if np.array(self.terminated)[entering].all() else set()
-
-    def _refuse_several_models(self, chances: dict[int, float]) -> None:
-        """Name the column, if there is one, that splits a pair's lines into whole distributions."""
-        if not self.file.seekable():
-            return
-        self.file.seek(0)
-        delimiter, header_line, headings = _find_header(self.file)
-        others = [heading for heading in headings if heading and heading not in COLUMNS]
-        rows = [cells for line, cells in _rows(self.file, delimiter, header_line, headings, others) if line in chances]
-        for heading, cells in zip(others, zip(*rows, strict=True), strict=True):
-            sums = np.bincount(np.unique(cells, return_inverse=True)[1], list(chances.values()))
-            if len(sums) > 1 and np.abs(sums - 1).max() <= SUM_TOLERANCE:
-                raise ValueError(
-                    f"the column {heading} tells several models apart: from line {min(chances)}, one state and action "
-                    f"has {len(sums)} distributions. Keep only the rows with one value of {heading}."
-                )
-
-    def _refuse_lookalikes(self, kind: str, *columns: tuple[dict[str, int], array[int]]) -> None:
-        """A new name is a new state or action, so `Home` for `home` would change the model without a word."""
-        found = find_lookalikes([cell for codes, _ in columns for cell in codes])
-        if found is None:
-            return
-        places = []
-        for name in found:
-            uses = np.zeros(len(self.lines), dtype=np.bool_)
-            for codes, column in columns:
-                uses |= np.isin(column, [code for cell, code in codes.items() if from_csv_text(cell) == name])
-            places.append(f"{name!r} (line {self.lines[int(uses.argmax())]})" if uses.any() else repr(name))
-        raise ValueError(
-            f"{places[0]} and {places[1]} look like one {kind}. Spell them alike or, if they really differ, "
-            "put an apostrophe before one of them."
+def _rows_of_outcomes(sheet: Sheet, state: Cells, action: Cells, successor: Cells) -> NDArray[np.bool_]:
+    """Any other row has only a state and its start, or only an action, which fixes that action's place in the order."""
+    has_state, has_action, has_next = state.codes >= 0, action.codes >= 0, successor.codes >= 0
+    outcomes = has_state & has_action & has_next
+    if not outcomes.all():
+        bare = ~np.any([has_next, *map(sheet.filled, ("probability", "reward", "terminated"))], axis=0)
+        listing = bare & (has_state != has_action) & (has_state == sheet.filled("start"))
+        missing = np.select([~has_state, ~has_action], ["state", "action"], "next_state")
+        sheet.refuse(
+            ~outcomes & ~listing,
+            lambda row: f"the {missing[row]} is empty. Fill it in, or delete the row if it is a note.",
         )
-
-    def _start(self, of_state: NDArray[np.int64]) -> dict[int, float]:
-        start: dict[int, float] = {}
-        for (line, code), probability in zip(self.start_cells, self.starts.values().tolist(), strict=True):
-            if (earlier := start.setdefault(int(of_state[code]), probability)) != probability:
-                raise ValueError(
-                    f"line {line}: the start is {probability:g}, but {earlier:g} on an earlier row of the same state. "
-                    "Give each state one start probability."
-                )
-        return start
+    if not outcomes.any():
+        raise ValueError("there are no rows under the header. Write one row per outcome.")
+    return outcomes
 
 
-class _SheetOfVersion1(_Sheet):
-    """-1 was always a state, and a label with a typeset minus sign was a name, which an apostrophe says today."""
+def number_states(
+    sheet: Sheet, state: Cells, successor: Cells, ends: NDArray[np.bool_], among: NDArray[np.bool_] | bool = True
+) -> tuple[NDArray[np.int64], NDArray[np.int64], int, tuple[str, ...] | None]:
+    """The number of each row's state and next state, how many states there are, and their names.
 
-    def _cells_for_no_state(self) -> set[str]:
-        return set()
-
-    def _add(self, line: int, *cells: str) -> None:
-        labels = (f"'{c.strip()}" if "\N{MINUS SIGN}" in c and whole_number(c) is not None else c for c in cells[:3])
-        super()._add(line, *labels, *cells[3:])
-
-
-def _as_labelled(state: Any, names: tuple[str, ...] | None) -> Any:
-    """In a file that numbers its states, `start=1` and `start="1"` both mean the state that the file calls 1."""
-    if not isinstance(state, int | np.integer | str) or (number := whole_number(str(state))) is None:
-        return state
-    if names is None:
-        return number
-    return str(state) if any(whole_number(name) is not None for name in names) else state
-
-
-def _flag(cell: str, line: int) -> bool:
-    number = whole_number(cell)
-    flag = _FLAGS.get(cell.strip().lower() if number is None else str(number))
-    if flag is None:
-        raise ValueError(f"line {line}: terminated is {cell.strip()!r}. Write TRUE, FALSE, 1 or 0.")
-    return flag
+    -1 is no state if it is only ever where a terminated row leads, and no state is numbered lower.
+    """
+    leads = np.array([whole_number(text) or 0 for text in successor.texts], np.int64)
+    nowhere = leads == -1
+    if nowhere.any():
+        is_a_state = leads.min() < -1 or any((whole_number(text) or 0) < 0 for text in state.texts)
+        nowhere &= not is_a_state and ends[successor.spread(nowhere, False)].all()
+    entered = [text for text, is_none in zip(successor.texts, nowhere.tolist(), strict=True) if not is_none]
+    indices, names = number_labels([*state.texts, *entered])
+    if names is not None:
+        sheet.refuse_lookalikes("state", state, successor, among=among)
+    of_next = np.full(len(nowhere), -1)
+    of_next[~nowhere] = indices[len(state.texts) :]
+    return state.spread(indices[: len(state.texts)], -1), successor.spread(of_next, -1), max(indices) + 1, names
 
 
-def _find_header(file: TextIO) -> tuple[str, int, list[str]]:
-    """The delimiter, the header's line and its headings. Whatever is above the header is a title."""
-    nearest: tuple[int, list[str]] = (1, list(REQUIRED))
-    for line, text in enumerate(file, start=1):
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
-            keys = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
-            known = _HEADINGS | {key: name for key, name in _ID_HEADINGS.items() if name.replace("_", "") not in keys}
-            headings = [known.get(key, key) for key in keys]
-            missing = [column for column in REQUIRED if column not in headings]
-            if not missing:
-                _check_headings(headings, line)
-                return delimiter, line, headings
-            if len(missing) < len(nearest[1]):
-                nearest = line, missing
-        if line == 100:
-            break
-    if len(nearest[1]) == len(REQUIRED):
-        raise ValueError(f"no column of a model is named in its first lines. {_OTHER_FORMATS}")
-    raise ValueError(
-        f"line {nearest[0]}: the header has no column {', '.join(nearest[1])}. "
-        f"Name the columns {', '.join(REQUIRED)} and, if you need it, terminated."
-    )
-
-
-def _check_headings(headings: list[str], line: int) -> None:
-    for column in COLUMNS:
-        if headings.count(column) > 1:
-            raise ValueError(f"line {line}: there are {headings.count(column)} {column} columns. Keep one.")
-    if "terminated" not in headings and (close := difflib.get_close_matches("terminated", headings, 1, 0.75)):
-        raise ValueError(f"line {line}: the column {close[0]!r} looks like terminated. Name it so, or less alike.")
-
-
-def _rows(
-    file: TextIO, delimiter: str, header_line: int, headings: list[str], columns: Sequence[str]
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with its line, as one cell for each of `columns`."""
-    width = max(position for position, heading in enumerate(headings) if heading) + 1
-    positions = [headings.index(column) if column in headings else width for column in columns]
-    reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-    for row in reader:
-        line = header_line + reader.line_num
-        if len(row) > width and "".join(row[width:]).strip():
+def _start_column(sheet: Sheet, states: NDArray[np.int64]) -> dict[int, float]:
+    (chances,) = sheet.numbers("start", allow_empty=True, words=FLAGS)
+    start: dict[int, float] = {}
+    rows = np.flatnonzero(chances == chances)
+    for row, state, chance in zip(rows.tolist(), states[rows].tolist(), chances[rows].tolist(), strict=True):
+        if (earlier := start.setdefault(state, chance)) != chance:
             raise ValueError(
-                f"line {line}: the row has {len(row)} cells and the header {width}. "
-                f"Put quotes around any cell that contains {delimiter!r}."
+                f"{sheet.place(row)}: the start is {chance:g}, but {earlier:g} on an earlier row of the same state. "
+                "Give each state one start probability."
             )
-        if "".join(row).strip():
-            row += [""] * (width + 1 - len(row))
-            yield line, [row[position] for position in positions]
+    return start
+
+
+def _refuse_several_models(sheet: Sheet, chances: NDArray[np.float64]) -> None:
+    """Name the column, if there is one, that splits the rows of one pair into whole distributions."""
+    for heading in [heading for heading in sheet.headings if heading and heading not in COLUMNS]:
+        sums = np.bincount(np.unique(sheet.cells(heading)[0].codes, return_inverse=True)[1], chances)
+        if len(sums) > 1 and np.abs(sums - 1).max() <= SUM_TOLERANCE:
+            raise ValueError(
+                f"the column {heading} tells several models apart: from {sheet.place(0)}, one state and action "
+                f"has {len(sums)} distributions. Keep only the rows with one value of {heading}."
+            )
