@@ -9,8 +9,10 @@ from gym_tdmc.dynamics.models import model_of
 from gym_tdmc.envs.registration import register_envs
 from gym_tdmc.envs.simulator import Simulator
 from gym_tdmc.envs.tabular import TabularEnv
+from gym_tdmc.making import tabulate
 from gym_tdmc.mdp.maps import GridLayout
 from gym_tdmc.mdp.model import TabularMDP
+from gym_tdmc.tabulating.refusals import NoModelError
 from gym_tdmc.wrappers import Discretize, RewardDevaluation, StartIn
 
 __all__ = [
@@ -18,6 +20,7 @@ __all__ = [
     "Discretize",
     "Dynamics",
     "GridLayout",
+    "NoModelError",
     "NotCompilableError",
     "RewardDevaluation",
     "Setting",
@@ -31,6 +34,7 @@ __all__ = [
     "WrapperTwin",
     "declare_env",
     "declare_wrapper",
+    "tabulate",
 ]
 
 TabularMDP.env_reader = model_of

@@ -6,6 +6,7 @@ from gym_tdmc.any_env.registry import declare_env, declare_wrapper
 from gym_tdmc.dynamics.twins import recorders, simulated, toy_text
 from gym_tdmc.dynamics.twins.acrobot import AcrobotDynamics
 from gym_tdmc.dynamics.twins.blackjack import BlackjackDynamics
+from gym_tdmc.dynamics.twins.blackjack_model import blackjack_model
 from gym_tdmc.dynamics.twins.cartpole import CartPoleDynamics
 from gym_tdmc.dynamics.twins.cells import Cells
 from gym_tdmc.dynamics.twins.devaluation import Devaluation
@@ -26,7 +27,7 @@ def declare_envs() -> None:
     declare_env(f"{TOY_TEXT}.frozen_lake.FrozenLakeEnv", twin=TableDynamics, model=toy_text.lake_model)
     declare_env(f"{TOY_TEXT}.cliffwalking.CliffWalkingEnv", twin=TableDynamics, model=toy_text.cliff_model)
     declare_env(f"{TOY_TEXT}.taxi.TaxiEnv", twin=TableDynamics, model=toy_text.taxi_model, masks=toy_text.taxi_masks)
-    declare_env(f"{TOY_TEXT}.blackjack.BlackjackEnv", twin=BlackjackDynamics)
+    declare_env(f"{TOY_TEXT}.blackjack.BlackjackEnv", twin=BlackjackDynamics, model=blackjack_model)
     declare_env(f"{CONTROL}.acrobot.AcrobotEnv", twin=AcrobotDynamics)
     declare_env(f"{CONTROL}.cartpole.CartPoleEnv", twin=CartPoleDynamics)
     declare_env(f"{CONTROL}.mountain_car.MountainCarEnv", twin=MountainCarDynamics)

@@ -1,18 +1,24 @@
-"""The one way to get an environment, from whatever a caller has."""
+"""The one way to get an environment, from whatever a caller has, and to get it again on its exact model."""
 
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from gym_tdmc.any_env.arguments import checked_env_arguments
 from gym_tdmc.any_env.interface import check_interface
 from gym_tdmc.any_env.layers import Env
 from gym_tdmc.any_env.vectors import is_vector
+from gym_tdmc.checks import checked_number
 from gym_tdmc.envs.tabular import TabularEnv
 from gym_tdmc.mdp.model import EnvSource, TabularMDP
+from gym_tdmc.tabulating.model import LIMITS, tabulation
+from gym_tdmc.tabulating.recall import recalled
+from gym_tdmc.tabulating.search import Limits
 from gym_tdmc.wrappers import Discretize
 
 GRID_ARGUMENTS = ("bins", "low", "high", "edges")
@@ -41,7 +47,11 @@ def make_env(source: EnvSource, /, **arguments: Any) -> Any:
     """The environment that `source` stands for. One that exists already, a vector one too, is returned as it is.
 
     `bins`, `low`, `high` and `edges` go to `Discretize`, and the other arguments to whatever makes the environment.
+    With `tabulate=True` the result is tabulated. A list of names in place of True is the `state` to add.
     """
+    state = arguments.pop("tabulate", False)
+    # Only a picture of the model can be had, since the environment's own code does not run.
+    render_mode = None if state is False else arguments.pop("render_mode", None)
     grid = {key: arguments.pop(key) for key in GRID_ARGUMENTS if key in arguments}
     arguments = checked_env_arguments(None if is_csv(source) else source, arguments)
     env: Any
@@ -57,4 +67,44 @@ def make_env(source: EnvSource, /, **arguments: Any) -> Any:
         env = source
     if not is_vector(env):
         check_interface(env)
-    return Discretize(env, **grid) if grid else env
+    env = Discretize(env, **grid) if grid else env
+    return env if state is False else recalled(env, () if state is True else _attribute_names(state)).env(render_mode)
+
+
+def _attribute_names(state: Any) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(state)) if np.iterable(state) and not isinstance(state, str) else (state,)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"The state to add must be a list of the names of attributes, not {state!r}")
+    return names
+
+
+def tabulate(
+    env: EnvSource,
+    state: Iterable[str] | str = (),
+    *,
+    env_args: Mapping[str, Any] | None = None,
+    max_states: int = LIMITS.states,
+    max_calls: int = LIMITS.calls,
+    progress_bar: bool = True,
+) -> Env:
+    """An environment with the same spaces, masks and time limit, on an exact model, which compiles and can be solved.
+
+    A copy of `env`, with its wrappers, is run through every action and every branch of its random draws, and the result
+    is checked against real episodes. If there is no such model, a `NoModelError` names the line or the attribute.
+
+    Args:
+        env: An environment with finite spaces, its id, or a function or class that makes one.
+        state: Attributes that matter and that the observation leaves out, such as "day" or "game.turn".
+            The observation then becomes a dict, which has them beside the original.
+        env_args: The arguments of whatever makes the environment.
+        max_states: The most states that episodes may reach.
+        max_calls: The most calls of `step` that the search may take.
+        progress_bar: Whether a search that takes more than a second shows how far it is.
+
+    Example:
+        >>> fast = tabulate(gym.wrappers.TransformReward(gym.make("FrozenLake-v1"), lambda reward: 10 * reward))
+        >>> fast.unwrapped.mdp.n_states
+        16
+    """
+    limits = Limits(checked_number("max_states", max_states, int, 1), checked_number("max_calls", max_calls, int, 1))
+    return tabulation(make_env(env, **(env_args or {})), _attribute_names(state), limits, progress_bar).env()

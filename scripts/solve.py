@@ -12,7 +12,6 @@ from typing import Any
 import click
 import numpy as np
 
-from gym_tdmc.any_env.layers import time_limit
 from gym_tdmc.dynamics.models import UNKNOWN_START, read_model
 from gym_tdmc.making import make_env
 from gym_tdmc.mdp.model import TabularMDP
@@ -166,7 +165,7 @@ def main(
     tdmc solve FrozenLake-v1 --gamma 1 --horizon 100 --picture lake.png
     """
     env = make_env(env_or_csv, **env_args)
-    mdp, start_known = read_model(env)
+    mdp, start_known, limit = read_model(env)
     if gamma is None:
         preset = find_preset(ValueIteration, env_or_csv) or Preset()
         gamma = preset.settings.get("gamma", default_settings(ValueIteration)["gamma"])
@@ -182,7 +181,7 @@ def main(
         if len(states) < mdp.n_states:
             click.echo(f"States that cannot be reached are left out: {mdp.n_states - len(states):,}")
         click.echo()
-    limited = (limit := time_limit(env)) < (horizon or math.inf)
+    limited = limit < (horizon or math.inf)
     if start_known:
         click.echo(f"Value from the start: {number_text(solution.start_value, solution.error_bound, 8)}")
         if limited:

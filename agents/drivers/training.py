@@ -31,6 +31,7 @@ class SteppedWarning(UserWarning):
 def stepped_warning(reason: str) -> SteppedWarning:
     return SteppedWarning(
         f"This run steps the environment in Python, which is far slower than compiled code, because {reason}. "
+        "If the environment is finite, gym_tdmc.tabulate(env) or a command's --tabulate makes one that compiles. "
         'Pass backend="stepped" to accept that without this warning.'
     )
 

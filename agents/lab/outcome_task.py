@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
@@ -14,7 +13,7 @@ import numpy as np
 
 from gym_tdmc import Discretize, RewardDevaluation, TabularMDP
 from gym_tdmc.any_env.layers import Env, class_name, layers, state_numbers, time_limit
-from gym_tdmc.dynamics.models import NoModelError
+from gym_tdmc.dynamics.models import model_if_any
 from gym_tdmc.making import make_env
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.lab.measures import OutcomeShare, Reach, Return
@@ -74,9 +73,7 @@ class Task:
         """Without `worth` the outcome becomes worthless or, if the old policy would stay the best, aversive enough."""
         env = make_env(name, **env_args)
         env = gym.wrappers.TimeLimit(env, TIME_LIMIT) if time_limit(env) == math.inf else env
-        indexer, mdp = Indexer(env.observation_space), None
-        with contextlib.suppress(NoModelError):
-            mdp = TabularMDP.from_env(env)
+        indexer, mdp = Indexer(env.observation_space), model_if_any(env)
         if outcomes:
             states: Any = tuple(state_numbers(indexer, env, outcomes))
             outcome = _listed(states, mdp)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gym_tdmc.any_env.layers import time_limit
 from gym_tdmc.checks import checked_number, one_of
-from gym_tdmc.dynamics.models import NoModelError
+from gym_tdmc.dynamics.models import NoModelError, model_if_any
 from gym_tdmc.making import EnvSource
 from tdmc_agents.core.algorithms import check_settings, default_settings
 from tdmc_agents.core.budget import Budget, StepCapWarning
@@ -18,7 +18,6 @@ from tdmc_agents.many.seeds import check_unlogged, checked_seeds
 from tdmc_agents.many.train_many import train_many
 from tdmc_agents.measures import MEASURES, Measures, one_measure
 from tdmc_agents.measures.evaluation import STEP_CAP
-from tdmc_agents.measures.yardstick import model_if_any
 from tdmc_agents.presets import Preset, find_preset
 from tdmc_agents.results.comparison import Comparison
 from tdmc_agents.run import Agents, Run, labelled_runs, merged, without_cells
@@ -105,7 +104,10 @@ def compare(
     gamma = max(gammas) if all(model_if_any(each) is not None for each in envs.values()) else None
     curve, followed = one_measure(curve or ("score" if gamma is None else "regret"))
     if followed.needs_model and gamma is None:
-        raise NoModelError(f"{curve.capitalize()} needs a model, and {env} has none. Follow the score or the return.")
+        raise NoModelError(
+            f"{curve.capitalize()} needs a model, and {env} has none. Follow the score or the return or, if it is "
+            "finite, give gym_tdmc.tabulate(env), or --tabulate to the command."
+        )
     # The exact figures cost a pass over the model for each step of the limit.
     episodic = gamma is not None and all(time_limit(each) <= STEP_CAP for each in envs.values())
     names = ["score"] if gamma is None else ["score", "regret"]

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gym_tdmc.any_env.layers import Env
+from gym_tdmc.dynamics.models import model_if_any
 from tdmc_agents.measures.statistics import UNBOUNDED, Bounds, Estimate, estimate, outside, share
-from tdmc_agents.measures.yardstick import may_never_end, model_if_any
+from tdmc_agents.measures.yardstick import may_never_end
 
 NEAR_OPTIMUM = "share near optimum"
 

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.any_env.layers import Env
+from gym_tdmc.dynamics.models import model_if_any
 from tdmc_agents.core.budget import StepCapWarning
 from tdmc_agents.measures.cohort import Cohort
 from tdmc_agents.measures.evaluation import STEP_CAP, Evaluation, checked_episodes
 from tdmc_agents.measures.measure import Measure
 from tdmc_agents.measures.scale import Scale
-from tdmc_agents.measures.yardstick import ADD_A_LIMIT, USE_REGRET, Yardstick, model_if_any
+from tdmc_agents.measures.yardstick import ADD_A_LIMIT, USE_REGRET, Yardstick
 
 EPISODES = 100
 CUT_OFF = f"greedy episodes that had not ended after {STEP_CAP:,} steps"

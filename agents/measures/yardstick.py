@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gym_tdmc.any_env.copying import single_env
 from gym_tdmc.any_env.layers import Env, time_limit
+from gym_tdmc.dynamics.models import model_if_any, read_model, with_start
 from gym_tdmc.mdp.model import TabularMDP
 from tdmc_agents.planning import solve, start_values
 from tdmc_agents.planning.graphs import end_components
@@ -53,8 +53,8 @@ class Yardstick:
     @classmethod
     def of(cls, env: Env, gamma: float) -> Yardstick:
         """With a discount, the time limit is no part of the task. At gamma 1 only the steps within it count."""
-        mdp, limit = TabularMDP.from_env(env), time_limit(single_env(env))
-        return cls(mdp, gamma, limit if gamma == 1 and limit < math.inf else None)
+        mdp, _, limit = with_start(read_model(env))
+        return cls(mdp, gamma, int(limit) if gamma == 1 and limit < math.inf else None)
 
     @classmethod
     def of_episode(cls, env: Env) -> Yardstick:
@@ -105,14 +105,6 @@ def _optimum(yardstick: Yardstick) -> tuple[float, float]:
             f"Use a gamma below 1, or {ADD_A_LIMIT}."
         ) from error
     return best.start_value, best.error_bound
-
-
-def model_if_any(env: Env) -> TabularMDP | None:
-    """The environment's model, for a use that can do without one."""
-    try:
-        return TabularMDP.from_env(env)
-    except (ValueError, MemoryError):
-        return None
 
 
 def may_never_end(env: Env) -> bool:

@@ -62,7 +62,7 @@ def as_actions(mdp: TabularMDP, policies: ArrayLike) -> NDArray[np.integer]:
             f"The policy takes action {actions[where]} in state {mdp.state_label(where[-1])}, "
             f"but actions run from 0 to {mdp.n_actions - 1}."
         )
-    return actions
+    return actions[..., _seen(mdp)]
 
 
 def as_probabilities(mdp: TabularMDP, policy: ArrayLike) -> NDArray[np.float64]:
@@ -82,4 +82,14 @@ def as_probabilities(mdp: TabularMDP, policy: ArrayLike) -> NDArray[np.float64]:
             f"The policy's probabilities in state {mdp.state_label(state)} are {chances[state]}. "
             "They must be at least 0 and sum to 1."
         )
-    return chances / totals
+    return (chances / totals)[_seen(mdp)]
+
+
+def _seen(mdp: TabularMDP) -> Any:
+    """An index that gives each state the entry of the state that it is taken for."""
+    if not mdp.seen_as:
+        return slice(None)
+    seen = np.arange(mdp.n_states)
+    hidden, shown = np.transpose(mdp.seen_as)
+    seen[hidden] = shown
+    return seen

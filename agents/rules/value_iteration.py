@@ -35,7 +35,7 @@ class ValueIteration(ControlAgent, name="value-iteration"):
         return super().learn(total_timesteps, *args, **kwargs)
 
     def _knowledge(self, env: Any) -> dict[str, Any]:
-        mdp, _ = read_model(env)
+        mdp = read_model(env).mdp
         solution = solve(mdp, self.gamma, tol=self.tol)
         # An action that a state does not offer acts as the first that it does.
         first_offered = np.take_along_axis(solution.q_values, mdp.available.argmax(axis=1)[:, None], axis=1)

@@ -1,38 +1,15 @@
 """Examples 5.1 and 5.4: the values of sticking only on 20 or 21, by first-visit Monte Carlo."""
 
-import functools
-
 import numpy as np
 from matplotlib.figure import Figure
 
-from tdmc_agents import MonteCarloPrediction, estimate
+from tdmc_agents import MonteCarloPrediction, estimate, policy_values
 from tdmc_agents.plots.curves import band_meaning, draw_band
 from tdmc_agents.plots.style import Plot
 from tdmc_agents.textbook.experiment import Finding, Trainer
 
 RUNS, FEW, MANY = 100, 10_000, 500_000
 SHAPE, STICK_FROM = (32, 11, 2), 20
-CARDS = [min(rank, 10) for rank in range(1, 14)]
-
-
-def _total(pips: int, has_ace: bool) -> int:
-    return pips + 10 * (has_ace and pips <= 11)
-
-
-@functools.cache
-def _showdown(player: int, pips: int, has_ace: bool) -> float:
-    """The expected pay for a player's total, once the dealer, who holds these cards, has drawn to 17."""
-    if (dealer := _total(pips, has_ace)) < 17:
-        return float(np.mean([_showdown(player, pips + card, has_ace or card == 1) for card in CARDS]))
-    return 1.0 if dealer > 21 else float(np.sign(player - dealer))
-
-
-@functools.cache
-def exact_value(pips: int, has_ace: bool, showing: int) -> float:
-    """The policy's value for a hand that is not a natural. `pips` counts an ace as 1."""
-    if (player := _total(pips, has_ace)) < STICK_FROM:
-        return float(np.mean([exact_value(pips + card, has_ace or card == 1, showing) for card in CARDS]))
-    return -1.0 if player > 21 else _showdown(player, showing, showing == 1)
 
 
 def run(train: Trainer) -> tuple[Figure, list[Finding]]:
@@ -48,7 +25,7 @@ def run(train: Trainer) -> tuple[Figure, list[Finding]]:
         first_visit=True,
     ).curves("values")
     episodes, values = curves.x[1:], curves.values[:, 1:]
-    soft_13, exact = values[:, :, 13, 2, 1], exact_value(3, True, 2)
+    soft_13, exact = values[:, :, 13, 2, 1], policy_values("Blackjack-v1", hits.astype(int), gamma=1).reshape(SHAPE)[13, 2, 1]
 
     figure = Plot(figsize=(10, 4.8))
     halves = figure.add_gridspec(1, 2, width_ratios=(3, 2.2))

@@ -229,7 +229,11 @@ def copy_env(env: Any, memo: Memo | None = None, way_out: str = "Give a function
     try:
         return _copy(env, {} if memo is None else memo)
     except Exception as error:
-        raise NotCopyableError(f"{type(env.unwrapped).__name__} cannot be copied: {error}. {way_out}") from error
+        every, reason = _all_layers(env), str(error)
+        stuck = (name for layer in every for name, value in vars(layer).items() if not _can_copy(value, every))
+        if not isinstance(error, NotCopyableError) and (name := next(stuck, None)):
+            reason = f"its attribute {name!r} cannot be ({error})"
+        raise NotCopyableError(f"{type(env.unwrapped).__name__} cannot be copied: {reason}. {way_out}") from error
 
 
 def _unpickled(

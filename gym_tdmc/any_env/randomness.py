@@ -76,18 +76,18 @@ def _swap_state(generator: Any, state: Any) -> Any:
     return before
 
 
-def _with_parts(space: Any) -> list[gym.Space[Any]]:
+def with_parts(space: Any) -> list[gym.Space[Any]]:
     parts = getattr(space, "spaces", ())
     return [
         space,
-        *(each for part in (parts.values() if isinstance(parts, dict) else parts) for each in _with_parts(part)),
+        *(each for part in (parts.values() if isinstance(parts, dict) else parts) for each in with_parts(part)),
     ]
 
 
 def _spaces_of(env: Any) -> list[gym.Space[Any]]:
     bases = [] if env is None else [each.unwrapped for each in local_copies(env)]
     spaces = [getattr(base, name, None) for base in bases for name in ("action_space", "observation_space")]
-    return list({id(each): each for space in spaces if space is not None for each in _with_parts(space)}.values())
+    return list({id(each): each for space in spaces if space is not None for each in with_parts(space)}.values())
 
 
 class GlobalStreams:

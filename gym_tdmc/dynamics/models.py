@@ -1,20 +1,24 @@
 """Reading the model, and the action masks, of an environment through its wrappers."""
 
+import contextlib
+import dataclasses
 import inspect
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
 from gym_tdmc.any_env.copying import NotCopyableError, single_env
-from gym_tdmc.any_env.layers import layers, methods_of, own_mask_method, replaced_method
+from gym_tdmc.any_env.layers import layers, methods_of, own_mask_method, replaced_method, time_limit
 from gym_tdmc.any_env.registry import in_library, known_env, known_wrapper, nearest_declared
 from gym_tdmc.dynamics.base import WrapperTwin
 from gym_tdmc.dynamics.own_table import read_own_table
 from gym_tdmc.making import make_env
 from gym_tdmc.mdp.model import EnvSource, TabularMDP
 from gym_tdmc.spaces import Indexer
+from gym_tdmc.tabulating.recall import recalled
+from gym_tdmc.tabulating.refusals import NoModelError
 
 UNKNOWN_START = (
     "Only the environment's reset knows how likely each start is. "
@@ -22,7 +26,7 @@ UNKNOWN_START = (
 )
 
 
-class NoModelError(ValueError):
+class NoTableError(NoModelError):
     """An environment has no table of transitions, or may not follow the one that it has."""
 
 
@@ -56,33 +60,67 @@ def _foreign(layer: Any) -> str | None:
     return None
 
 
+class Reading(NamedTuple):
+    mdp: TabularMDP
+    start_known: bool
+    """If not, the model's start is a placeholder. Values and policies can be found without it."""
+    time_limit: float
+    """It may be infinite, and may be the environment's own count of its steps."""
+
+
 def model_of(env: EnvSource, /, **arguments: Any) -> TabularMDP:
     """The model that stepping the environment follows, its time limit aside."""
-    mdp, start_known = read_model(make_env(env, **arguments))
-    if not start_known:
+    return with_start(read_model(make_env(env, **arguments))).mdp
+
+
+def with_start(reading: Reading) -> Reading:
+    if not reading.start_known:
         raise NoModelError(UNKNOWN_START)
-    return mdp
+    return reading
 
 
-def read_model(env: Any) -> tuple[TabularMDP, bool]:
-    """The model, and whether its start is known. Values and policies can be found without that."""
+def model_if_any(env: Any) -> TabularMDP | None:
+    """The model, for a use that can do without one. Nothing is tabulated for that, since it can take minutes."""
+    try:
+        return with_start(read_model(env, tabulating=False)).mdp
+    except (ValueError, MemoryError):
+        return None
+
+
+def read_model(env: Any, tabulating: bool = True) -> Reading:
+    """From a table that the environment is known to follow, or else by tabulating it."""
     try:
         env = single_env(make_env(env))
     except NotCopyableError as error:
         raise NoModelError(str(error)) from None
+    try:
+        mdp, start_known = _from_table(env)
+    except NoTableError as no_table:
+        if not tabulating:
+            raise
+        try:
+            found = recalled(env)
+        except NoModelError as refusal:
+            raise NoModelError(f"{refusal} {no_table}".strip()) from refusal.__cause__
+        return Reading(found.mdp, True, found.time_limit)
+    if tabulating and not start_known:
+        with contextlib.suppress(NoModelError):
+            found = recalled(env)
+            return Reading(dataclasses.replace(mdp, start=found.mdp.start), True, found.time_limit)
+    return Reading(mdp, start_known, time_limit(env))
+
+
+def _from_table(env: Any) -> tuple[TabularMDP, bool]:
     base, *wrappers = every = layers(env)[::-1]
     declared = known_env(nearest_declared(type(base))).model
     if not declared and not hasattr(base, "P"):
-        raise NoModelError(
-            f"{base} has no model to plan on: it has no table of transitions, `P`. "
-            "Use an agent that learns from experience, such as QLearning."
-        )
+        raise NoTableError
     for layer in every:
         unread = own_mask_method(layer) and (declared or layer is not base)
         if reason := _foreign(layer) or (unread and f"{type(layer).__name__}.action_masks() may forbid some actions"):
             plain = "TabularMDP.from_P(env.unwrapped.P, env.unwrapped.initial_state_distrib)"
             advice = f"plan on {plain}" if layer is base else "plan on the environment inside it, such as env.unwrapped"
-            raise NoModelError(f"The model of {env} is unknown: {reason}. To leave that out, {advice}.")
+            raise NoTableError(f"Its table will not do, since {reason}. To leave that out, {advice}.")
     mdp, start_known = (declared(base), True) if declared else _own_model(base)
     if declared and not in_library(type(base)):
         sizes = _sizes(base)

@@ -85,7 +85,7 @@ class TabularEnv(gym.Env[Any, Any]):
                 f"{mdp} has other spaces than the environment's {self.observation_space} and {self.action_space}. "
                 "Make a new TabularEnv for it."
             )
-        self._sampler, self._editable = Sampler(mdp), None
+        self._sampler, self._editable = Sampler(_checked_model(mdp)), None
 
     @property
     def P(self) -> Transitions:
@@ -205,4 +205,4 @@ def settings_of(env: TabularEnv, found: dict[str, Any]) -> dict[str, Any]:
 def _checked_model(mdp: Any) -> TabularMDP:
     if not isinstance(mdp, TabularMDP):
         raise TypeError(f"Expected a TabularMDP, not a {type(mdp).__name__}. See TabularMDP.from_arrays and from_P.")
-    return mdp
+    return replace(mdp, seen_as=()) if mdp.seen_as else mdp

@@ -72,6 +72,12 @@ class Outcomes:
     `from_outcomes` fills it in when it is told which pairs are `offered`.
     """
 
+    seen_as: tuple[tuple[int, int], ...] = ()
+    """Pairs of a state that no observation stands for, and the state that an agent takes it for.
+
+    A policy that is evaluated does the same in both. A `TabularEnv` tells them apart.
+    """
+
     def __post_init__(self) -> None:
         def settle(name: str, value: Any) -> None:
             object.__setattr__(self, name, value)

@@ -89,6 +89,10 @@ class Command(click.Command):
                         _restore_text(env, given, ctx.meta["typed env_args"])
                         # Here too, so that what is printed and recorded is what the environment gets.
                         given.update(checked_env_arguments(None if is_csv(env) else env, given))
+                state, tabulate = list(ctx.params.pop("tabulate_state", ())), ctx.params.pop("tabulate", False)
+                if state or tabulate:
+                    ctx.params["env_args"]["tabulate"] = state or True
+                    ctx.set_parameter_source("env_args", click.core.ParameterSource.COMMANDLINE)
                 for name in filter(ctx.params.get, ("measure", "curve")):
                     ctx.params[name] = find_users_measure(ctx.params[name])
                 check_episodes(ctx.params.get("score_episodes") or 0)
@@ -162,9 +166,19 @@ def _assignment_option(flag: str, name: str, text: str) -> Callable[..., Any]:
 settings_option = _assignment_option(
     "--set", "settings", "A setting of the agent, such as gamma=0.9 or 'exploration=Softmax(2)'. Repeat it for more."
 )
-env_args_option = _assignment_option(
+_env_arg_option = _assignment_option(
     "--env-arg", "env_args", "An argument of the environment, such as is_slippery=false, or bins=6 to discretize it."
 )
+
+
+def env_args_option(function: Callable[..., Any]) -> Any:
+    """The options that `Command` joins into `env_args`."""
+    state = "Tabulate it, with an attribute that matters and that its observation leaves out. Repeat it for more."
+    function = click.option("--tabulate-state", multiple=True, metavar="NAME", help=state)(function)
+    text = "Find the exact model of a finite environment, and use that: it compiles, and has exact regret."
+    return _env_arg_option(click.option("--tabulate", is_flag=True, help=text)(function))
+
+
 jobs_option = click.option(
     "--jobs",
     "n_jobs",

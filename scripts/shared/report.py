@@ -10,11 +10,12 @@ import click
 import numpy as np
 
 from gym_tdmc.any_env.layers import Env, time_limit
+from gym_tdmc.dynamics.models import model_if_any
 from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.text import number_text
 from tdmc_agents import evaluate
 from tdmc_agents.measures.evaluation import Evaluation
-from tdmc_agents.measures.yardstick import Yardstick, model_if_any
+from tdmc_agents.measures.yardstick import Yardstick
 from tdmc_agents.planning.solver import ConvergenceWarning
 
 DIGITS = 5

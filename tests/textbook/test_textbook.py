@@ -14,7 +14,6 @@ from click.testing import CliRunner
 
 from tdmc_agents.measures.statistics import FAR
 from tdmc_agents.textbook import EXPERIMENTS, Finding, reproduce
-from tdmc_agents.textbook.blackjack import exact_value
 from tdmc_scripts.reproduce import main
 
 
@@ -93,7 +92,6 @@ def test_exact_results():
     assert ours("dyna-maze", "shortest") == pytest.approx(14)
     assert ours("windy-gridworld", "shortest") == pytest.approx(15)
     assert ours("cliff-walking", "greedy") == -13
-    assert exact_value(3, True, 2) == pytest.approx(-0.2772, abs=5e-5)
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.dynamics.models import NoModelError
+from gym_tdmc.dynamics.models import NoTableError
 from gym_tdmc.envs.gridworld import MOVES
 from gym_tdmc.mdp.maps import GridLayout
 from gym_tdmc.mdp.model import TabularMDP
@@ -39,7 +39,7 @@ def cliff_model(env: Any) -> TabularMDP:
 
 def taxi_model(env: Any) -> TabularMDP:
     if getattr(env, "fickle_passenger", False):
-        raise NoModelError("Taxi with fickle_passenger=True does not follow its table of transitions")
+        raise NoTableError("Taxi with fickle_passenger=True does not follow its table of transitions.")
     return _model(env, ("south", "north", "east", "west", "pick up", "drop off"))
 
 

@@ -1,0 +1,219 @@
+"""`Memory`: the attributes of an environment's layers, split into those that change and those that do not.
+
+Only the variables are read and put back around each run, so a large table costs nothing. The split starts as a guess
+from the code, and all else is watched. If any of that changes, it becomes a variable and the search starts again.
+"""
+
+from __future__ import annotations
+
+import array
+import dis
+import functools
+import operator
+import types
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gym_tdmc.any_env.attributes import BOOKKEEPING, assigned_by
+from gym_tdmc.any_env.randomness import GENERATORS, GLOBAL_GENERATORS
+from gym_tdmc.any_env.registry import in_library
+from gym_tdmc.any_env.uses import READ, paths_used
+from gym_tdmc.tabulating.refusals import Refusal
+from gym_tdmc.tabulating.unknown import Path
+from gym_tdmc.tabulating.values import (
+    ATOMS,
+    MISSING,
+    Difference,
+    Freezer,
+    Restorer,
+    differences,
+    generator_state,
+    parts,
+    restorers,
+)
+
+Snapshot = list[Restorer]
+SMALL = 16
+NO_STATE = {*BOOKKEEPING, "env", "_held", "_words", "_first_values"}
+
+
+def restore(snapshot: Snapshot) -> None:
+    for function, arguments in snapshot:
+        function(*arguments)
+
+
+def _content(value: Any) -> Any:
+    """What an object holds directly: a list of things to compare by identity, or else a value to compare."""
+    if isinstance(value, np.ndarray | bytearray | array.array):
+        return bytes(value) if isinstance(value, bytearray) else value.tobytes()
+    if isinstance(value, GENERATORS):
+        return (generator_state(value),)
+    if isinstance(value, list | set | deque):
+        return list(value)
+    held = parts(value) or {}
+    return [*(held if isinstance(value, dict) else ()), *held.values()]
+
+
+def _is_same(before: Any, now: Any) -> bool:
+    return len(before) == len(now) and all(map(operator.is_, before, now)) if type(before) is list else before == now
+
+
+@functools.lru_cache(maxsize=1024)
+def _alters_itself(cls: Any) -> bool:
+    methods = () if in_library(cls) else (name for name in vars(cls) if not name.startswith("__"))
+    return any(use.kind != READ or use.alters for use in paths_used(cls, *methods))
+
+
+class Memory:
+    def __init__(self, layers: list[Any], stand_ins: list[Any]) -> None:
+        self.layers, self.dicts = layers, [vars(layer) for layer in layers]
+        self.roots = {
+            (number, name)
+            for number, layer in enumerate(layers)
+            for name in assigned_by(type(layer), ("reset", "step")) - assigned_by(type(layer), ("render",)) - NO_STATE
+        }
+        """The layers' attributes that are variables."""
+        self.objects: dict[int, Any] = {}
+        self.paths: dict[int, Path] = {}
+        self.holders: dict[int, list[Any]] = defaultdict(list)
+        """For each object, the ids of those that hold it, and the roots that do."""
+        self._survey()
+        self.constants = self.objects | {id(each): each for each in (*layers, *stand_ins, *GLOBAL_GENERATORS)}
+        self.freeze = Freezer(self.constants)
+        self._first = [dict(each) for each in self.dicts]
+        self._contents = {key: _content(each) for key, each in self.objects.items() if type(each) is not tuple}
+        self._beginning = [call for each in (*self.dicts, *self.objects.values()) for call in restorers(each)]
+        self.watching_cost = sum(1 + len(content) // 100 for content in self._contents.values())
+        self._make_variable(list(self._likely_to_change()))
+
+    def _likely_to_change(self) -> Iterator[int]:
+        """The objects that some code alters, in attributes small enough to read after every run."""
+        sizes = Counter(path[:2] for path in self.paths.values())
+        uses = [paths_used(layer.__class__, "reset", "step") for layer in self.layers]
+        altered = [{use.path[0] for use in each if use.alters} for each in uses]
+        for key, path in self.paths.items():
+            if sizes[path[:2]] <= SMALL and not isinstance(value := self.objects[key], GENERATORS):
+                if isinstance(value, types.FunctionType):
+                    is_altered = any(step.opname == "STORE_DEREF" for step in dis.get_instructions(value))
+                    yield from (id(cell) for cell in value.__closure__ or () if is_altered and id(cell) in self.objects)
+                elif (path[1] in altered[path[0]] or _alters_itself(value.__class__)) and restorers(value):
+                    yield key
+
+    def _survey(self) -> None:
+        layers = set(map(id, self.layers))
+        waiting: list[tuple[Any, Path, Any]] = [
+            ((number, name), (number, name), value)
+            for number, attributes in enumerate(self.dicts)
+            for name, value in attributes.items()
+            if name not in NO_STATE
+        ]
+        for holder, path, value in waiting:
+            if type(value) in ATOMS or id(value) in layers or any(value is each for each in GLOBAL_GENERATORS):
+                continue
+            self.holders[id(value)].append(holder)
+            if id(value) not in self.objects:
+                self.objects[id(value)], self.paths[id(value)] = value, path
+                self._check_restorable(path, value)
+                held = (parts(value) or {}).items()
+                waiting += [(id(value), (*path, key), part) for key, part in held if type(part) not in ATOMS]
+
+    def _check_restorable(self, path: Path, value: Any) -> None:
+        if isinstance(value, Iterator) and not hasattr(value, "__dict__"):
+            raise Refusal(
+                f"its attribute {self.name(path)!r} is an iterator, whose place cannot be copied and put back",
+                "Keep a list and an index instead.",
+            )
+
+    def name(self, path: Path) -> str:
+        """As in `state=[...]`. It starts with the class if a layer further in has an attribute of that name."""
+        number, *keys = path
+        is_hidden = any(keys[0] in attributes for attributes in self.dicts[number + 1 :])
+        return ".".join(map(str, [type(self.layers[number]).__name__] * is_hidden + keys))
+
+    def holder(self, path: Path) -> Any:
+        """What holds the value at the end of a path, or None if that is missing or never changes."""
+        holder = self.dicts[path[0]]
+        for key in path[1:-1]:
+            holder = (parts(holder) or {}).get(key)
+        return None if id(holder) in self.constants else holder
+
+    def value(self, path: Path) -> Any:
+        value = self.dicts[path[0]]
+        for key in path[1:]:
+            value = (parts(value) or {}).get(key, MISSING)
+        return value
+
+    def read(self) -> tuple[Any, ...]:
+        """The variables, frozen."""
+        freeze = self.freeze
+        return tuple([v if type(v := each.get(name, MISSING)) in ATOMS else freeze(v) for each, name in self.places])
+
+    def differences(self, one: tuple[Any, ...], other: tuple[Any, ...]) -> list[Difference]:
+        """Between two results of `read`."""
+        rows = zip(one, other, self.variables, strict=True)
+        return [difference for row in rows for difference in differences(*row)]
+
+    def snapshot(self) -> Snapshot:
+        """For `restore`."""
+        calls: Snapshot = []
+        saved: dict[int, dict[str, Any]] = {}
+        waiting, seen = [], set()
+        for attributes, name in self.places:
+            if (value := attributes.get(name, MISSING)) is MISSING:
+                calls.append((attributes.pop, (name, None)))
+                continue
+            if id(attributes) not in saved:
+                calls.append((attributes.update, (saved.setdefault(id(attributes), {}),)))
+            saved[id(attributes)][name] = value
+            if type(value) not in ATOMS:
+                waiting.append((name, value))
+        for name, value in waiting:
+            if id(value) not in self.constants and id(value) not in seen:
+                seen.add(id(value))
+                if isinstance(value, GENERATORS):
+                    raise foreign_generator(name)
+                self._check_restorable((len(self.layers) - 1, name), value)
+                calls += restorers(value)
+                waiting += [(name, part) for part in (parts(value) or {}).values() if type(part) not in ATOMS]
+        return calls
+
+    def notice_changes(self) -> bool:
+        """Make a variable of whatever has changed and is none. Say whether there was any."""
+        waiting: list[Any] = [
+            (number, name)
+            for number, (first, now) in enumerate(zip(self._first, self.dicts, strict=True))
+            for name in first.keys() | now.keys()
+            if first.get(name, MISSING) is not now.get(name, MISSING)
+            and name not in NO_STATE
+            and (number, name) not in self.roots
+        ]
+        waiting += [key for key, before in self._contents.items() if not _is_same(before, _content(self.objects[key]))]
+        self._make_variable(waiting)
+        return bool(waiting)
+
+    def _make_variable(self, waiting: list[Any]) -> None:
+        """Of some roots, and of the objects with some ids and all that holds them."""
+        for key in waiting:
+            if isinstance(key, tuple):
+                self.roots.add(key)
+            elif isinstance(self.objects[key], GENERATORS):
+                raise foreign_generator(self.name(self.paths[key]))
+            elif self.constants.pop(key, MISSING) is not MISSING:
+                self._contents.pop(key, None)
+                waiting += self.holders[key]
+        self.variables = sorted(self.roots)
+        self.places = [(self.dicts[number], name) for number, name in self.variables]
+
+    def close(self) -> None:
+        """Put all back as it was at first. A copy shares the objects of modules and classes with its original."""
+        restore(self._beginning)
+
+
+def foreign_generator(name: str) -> Refusal:
+    return Refusal(
+        f"its attribute {name!r} is a random generator of its own, whose draws cannot be followed",
+        "Draw from self.np_random, np.random or random instead.",
+    )

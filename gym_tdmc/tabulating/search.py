@@ -1,0 +1,307 @@
+"""A search from `reset` through every state and action, which also finds out what the state is.
+
+Two states with one label differ in attributes that the observation leaves out. These are first made `Unknown`, which
+shows that they are of no account unless one is needed. One that is needed keeps its true values: its states are
+searched one by one, and those with one label must then have the same outcomes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_tdmc.tabulating.clock import Clock, StartAgain
+from gym_tdmc.tabulating.memory import Snapshot, restore
+from gym_tdmc.tabulating.refusals import Refusal, listed
+from gym_tdmc.tabulating.replica import Label, Replica, Result, State
+from gym_tdmc.tabulating.substitution import global_states, unseen_influence
+from gym_tdmc.tabulating.transitions import FAILURES, Transition, are_close, blame, transition
+from gym_tdmc.tabulating.unknown import MayMatter, Path
+from gym_tdmc.tabulating.values import put
+
+Outcomes = dict[tuple[int, float, bool], float]
+"""The probability of each next label's number, reward and `terminated`."""
+STATES_A_LABEL, SPARE_CALLS = 16, 300_000
+"""Past both of these, the search gives up showing that needed attributes do not matter."""
+
+
+class Limits(NamedTuple):
+    states: int
+    calls: int
+
+
+class Row(NamedTuple):
+    """What a state does."""
+
+    state: State
+    offered: NDArray[np.bool_] | None
+    outcomes: dict[int, Outcomes]
+
+
+class Search:
+    """One attempt, with what is known so far. `needed` has the attributes that cannot be unknown."""
+
+    def __init__(self, replica: Replica, needed: set[Path], limits: Limits, watch: Callable[[], None]) -> None:
+        self.replica, self.needed, self.limits, self.watch = replica, needed, limits, watch
+        self.beginning = replica.memory.snapshot()
+        self.clock = Clock(replica, self.beginning)
+        self.numbers: dict[Label, int] = {}
+        self.examples: list[State] = []
+        """A state with each label."""
+        self.alike: dict[int, list[State]] = {}
+        self.queue: list[State] = []
+        self.ends: list[State] = []
+        self.rows: dict[int, Row] = {}
+        self.start: Outcomes = {}
+        self.unlike_real: list[tuple[State, int]] = []
+        """The actions that are not offered and that lead out of the model."""
+        self.done, self.first_call = 0, replica.branches.runs
+        self.next_look = self.first_call
+
+    @property
+    def calls(self) -> int:
+        return self.replica.branches.runs - self.first_call
+
+    def run(self, report: Callable[[int, int], None]) -> None:
+        self.start = self._reset(self.beginning)
+        reset_calls, n_reset, n_ends = self.calls, 0, 0
+        while self.done < len(self.queue):
+            while self.done < len(self.queue):
+                self._expand(self.queue[self.done])
+                self.done += 1
+                report(self.done, len(self.queue))
+            later = self.ends[n_ends:] + self.queue[n_reset:]
+            n_reset, n_ends = len(self.queue), len(self.ends)
+            count = max(2, (self.calls // 8 + 1000) // reset_calls)
+            for state in later[:: -(-len(later) // count)][::-1]:
+                if not are_close(self.start, self._reset(state.snapshot)):
+                    raise self._remembers(state)
+        self.watch()
+        self.time_limit = self.clock.limit()
+        for row in self.rows.values():
+            if row.offered is not None:
+                for action in np.flatnonzero(~row.offered).tolist():
+                    self._try_masked(row, action)
+        self.watch()
+
+    def _transition(self, snapshot: Snapshot, state: State | None, action: int | None) -> Transition:
+        replica = self.replica
+        run = replica.resetting(snapshot) if action is None else replica.stepping(snapshot, action)
+        if is_due := replica.branches.runs >= self.next_look:
+            run = self._watched(run)
+        try:
+            found = transition(replica, run, "reset" if action is None else "step")
+        except FAILURES as error:
+            self.watch()
+            what = "reset" if state is None or action is None else replica.describe(state, action)
+            raise blame(replica, error, snapshot, action, what) from error
+        if is_due:
+            self.next_look = replica.branches.runs + min(self.calls, 1000 + 20 * replica.memory.watching_cost)
+        return found
+
+    def _watched(self, run: Callable[[], Result]) -> Callable[[], Result]:
+        """Look after each of two runs in a row, since a second change may undo the first."""
+        looks = iter(range(2))
+
+        def watched() -> Result:
+            result = run()
+            if next(looks, None) is not None:
+                self.watch()
+            return result
+
+        return watched
+
+    def _reset(self, snapshot: Snapshot) -> Outcomes:
+        return self._admit(self._transition(snapshot, None, None), 0, None, None, False)
+
+    def _expand(self, state: State) -> None:
+        replica, outcomes = self.replica, {}
+        try:
+            try:
+                offered = replica.offered(state)
+            except Exception as error:
+                if replica.oracle.sources:
+                    raise MayMatter(replica.oracle.sources) from error
+                raise Refusal(f"the mask of {replica.describe(state)} cannot be read: {error}") from error
+            for action in range(replica.actions.size) if offered is None else np.flatnonzero(offered).tolist():
+                found = self._transition(state.snapshot, state, action)
+                truncates = self.clock.note(state, action, found)
+                outcomes[action] = self._admit(found, state.depth + 1, state, action, truncates)
+                self._check_calls(self.done + (action + 1) / replica.actions.size)
+        except Refusal as refusal:
+            # No episode takes a step from there, and its space may have no room for one.
+            if state.depth >= self.clock.limit_so_far() and refusal.is_local:
+                return
+            raise
+        row = self.rows.setdefault(state.number, Row(state, offered, outcomes))
+        if row.state is not state and not (
+            row.outcomes.keys() == outcomes.keys() and all(map(are_close, row.outcomes.values(), outcomes.values()))
+        ):
+            raise self._hidden(state, "matters, and the observation leaves it out")
+
+    def _admit(self, found: Transition, depth: int, source: Any, action: Any, truncates: bool) -> Outcomes:
+        for results in found.results:
+            outcomes: Outcomes = {}
+            for (state, reward, _), chance in results.items():
+                if state.depth < 0:
+                    if state.number < 0:
+                        self._number(state, source, action)
+                    if not state.terminated:
+                        self._enqueue(state, depth, truncates)
+                elif state.depth != depth and depth - 1 < self.clock.first_loop:
+                    self.clock.first_loop = depth - 1
+                key = state.number, reward, state.terminated
+                outcomes[key] = outcomes.get(key, 0.0) + chance
+        return outcomes
+
+    def _number(self, state: State, source: State | None, action: Any) -> None:
+        if isinstance(state.label, Exception):
+            if source is None and "state names" in str(state.label):
+                raise state.label
+            what = "reset" if source is None else self.replica.describe(source, action)
+            raise Refusal(f"after {what}, {state.label}", "Make the observation space hold it.", is_local=True)
+        state.number = self.numbers.setdefault(state.label, len(self.numbers))
+        if state.number == len(self.examples):
+            self.examples.append(state)
+        if state.terminated:
+            self.ends.append(state)
+
+    def _enqueue(self, state: State, depth: int, truncates: bool) -> None:
+        alike = self.alike.setdefault(state.number, [])
+        if alike:
+            self._hide_differences(alike[0], state)
+            if truncates:
+                return
+            is_many = len(self.queue) > STATES_A_LABEL * len(self.alike)
+            if is_many and (self.calls > SPARE_CALLS or len(self.queue) >= min(self.limits.states, 20_000)):
+                raise self._hidden(state, "is read and the observation leaves it out, so it may matter")
+        if len(self.alike) > self.limits.states:
+            raise Refusal(f"it has more than {self.limits.states:,} states", "To go on, raise max_states.")
+        state.depth = depth
+        alike.append(state)
+        self.queue.append(state)
+
+    def _is_needed(self, path: Path) -> bool:
+        added = map(self.replica.labeller.path, self.replica.labeller.names)
+        return path in self.needed or any(path[: len(each)] == each[: len(path)] for each in added)
+
+    def _hide_differences(self, one: State, other: State) -> list[Path]:
+        """Start again if another attribute can be made unknown. Otherwise return those that differ and cannot."""
+        found = self.replica.memory.differences(one.variables, other.variables)
+        kept = [each for each in found if each.path not in self.replica.unknowns]
+        if new := [each.path for each in kept if each.can_be_unknown and not self._is_needed(each.path)]:
+            for path in new:
+                self.replica.hide(path)
+            raise StartAgain
+        return [each.path for each in kept]
+
+    def _check_calls(self, states_done: float) -> None:
+        if self.calls > 100_000 and (expected := self.calls / states_done * len(self.queue)) > self.limits.calls:
+            raise Refusal(
+                f"the {len(self.queue):,} states found so far would take about {expected:,.0f} calls of step, and the "
+                f"limit is {self.limits.calls:,}",
+                "To go on, raise max_calls.",
+            )
+
+    def _try_masked(self, row: Row, action: int) -> None:
+        """Add what an action does that is not offered, if that is one of the model's own kinds of outcome."""
+        with contextlib.suppress(Exception):  # it refuses the action
+            try:
+                found = transition(self.replica, self.replica.stepping(row.state.snapshot, action), "step")
+                fits = all(self._fits(state, truncated) for each in found.results for state, _, truncated in each)
+            except (*FAILURES[1:], MayMatter, Refusal):
+                fits = False
+            if fits:
+                row.outcomes[action] = self._admit(found, 0, row.state, action, truncates=True)
+            else:
+                self.unlike_real.append((row.state, action))
+
+    def _fits(self, state: State, truncated: Any) -> bool:
+        if isinstance(state.label, Exception) or state.terminated:
+            return not isinstance(state.label, Exception)
+        alike = self.alike.get(self.numbers.get(state.label, -1), [])
+        is_cut_short = truncated is True and not self.clock.counted and not self.clock.truncating
+        return not is_cut_short and (state.depth >= 0 or any(not self._hide_differences(x, state) for x in alike))
+
+    def _names(self, paths: list[Path]) -> list[str]:
+        return sorted(map(self.replica.memory.name, paths))
+
+    def _hidden(self, state: State, fault: str) -> Refusal:
+        """It names the fewest attributes that tell this state from an earlier one with its label."""
+        memory, earlier = self.replica.memory, [each for each in self.alike[state.number] if each is not state]
+        options = [
+            [each.path for each in memory.differences(other.variables, state.variables)] for other in earlier[:64]
+        ]
+        options = [[path for path in paths if path not in self.replica.unknowns] or paths for paths in options]
+        names = self._names(min(filter(None, options), key=len, default=[]))
+        if not names:
+            return unseen_influence(self.replica.env, f"{self.replica.describe(state)} does not always do the same")
+        subject = f"its attribute {listed(names)}" if len(names) == 1 else f"one of its attributes {listed(names)}"
+        added = [*self.replica.labeller.names, *names]
+        options_of_a_command = " ".join(f"--tabulate-state {name}" for name in added)
+        advice = (
+            f"To add that to the state, call tabulate(env, state={added}), or give a command {options_of_a_command}."
+        )
+        return Refusal(f"{subject} {fault}", advice)
+
+    def _remembers(self, state: State) -> Refusal:
+        """It names each attribute whose first value would give the first start again."""
+        memory, names = self.replica.memory, []
+        for path in memory.variables:
+            restore(self.beginning)
+            first = memory.value(path)
+            restore(state.snapshot)
+            put(memory.holder(path), path[-1], first)
+            with contextlib.suppress(Refusal, MayMatter):
+                if are_close(self.start, self._reset(memory.snapshot())):
+                    names.append(memory.name(path))
+        return Refusal(
+            "where an episode starts depends on earlier episodes" + (f", through {listed(names)}" if names else ""),
+            "If only the first reset differs, reset it once before.",
+        )
+
+
+@contextlib.contextmanager
+def _watching(replica: Replica) -> Iterator[Callable[[], None]]:
+    """Gives a function that starts the search again if the environment has changed or drawn anything unforeseen."""
+    with contextlib.ExitStack() as stack:
+        before, in_modules = global_states(), False
+
+        def watch() -> None:
+            nonlocal before, in_modules
+            changed = replica.stand_ins.keep_generator() | replica.memory.notice_changes()
+            if global_states() != before:
+                if in_modules:
+                    raise unseen_influence(
+                        replica.env, "it reaches a global generator in a way that cannot be followed"
+                    )
+                stack.enter_context(replica.stand_ins.in_modules())
+                before, in_modules, changed = global_states(), True, True
+            if changed:
+                raise StartAgain
+
+        yield watch
+
+
+def search(replica: Replica, limits: Limits, report: Callable[[int, int], None]) -> Search:
+    """Search until an attempt gets to the end. Each that does not has learned something, so there are few."""
+    needed: set[Path] = set()
+    with _watching(replica) as watch:
+        while True:
+            replica.begin_again()
+            attempt = Search(replica, needed, limits, watch)
+            with contextlib.suppress(StartAgain):
+                try:
+                    attempt.run(report)
+                    return attempt
+                except MayMatter as doubt:
+                    watch()
+                    needed |= doubt.sources
+                    replica.reveal(doubt.sources)
+                except Refusal:
+                    watch()  # it may come of a change that was not put back
+                    raise

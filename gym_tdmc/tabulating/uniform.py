@@ -1,0 +1,176 @@
+"""A uniform random number that is decided only as far as the code asks."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gym_tdmc.tabulating.branches import MOST_RUNS, Branches
+from gym_tdmc.tabulating.refusals import Refusal, current_line
+from gym_tdmc.tabulating.unknown import Unknown
+
+ROUNDING = 1e-15
+"""A narrower piece is what rounding leaves of probabilities that sum to 1, and no branch."""
+UFUNCS: dict[Any, tuple[Any, Any]] = {
+    np.less: (operator.lt, operator.gt),
+    np.less_equal: (operator.lt, operator.gt),
+    np.greater: (operator.gt, operator.lt),
+    np.greater_equal: (operator.gt, operator.lt),
+    np.add: (operator.add, operator.add),
+    np.multiply: (operator.mul, operator.mul),
+    np.subtract: (operator.sub, lambda uniform, other: -uniform + other),
+    np.divide: (operator.truediv, None),
+    np.absolute: (abs, None),
+    np.floor: (lambda uniform: np.float64(math.floor(uniform)), None),
+    np.ceil: (lambda uniform: np.float64(math.ceil(uniform)), None),
+    np.rint: (lambda uniform: np.float64(round(uniform)), None),
+}
+"""What each does with a uniform number as its first operand, and as its second. Both are given that number first."""
+
+
+class ContinuousUse(BaseException):
+    """A uniform number is needed in full. Its argument is the line that drew it, if that was noted."""
+
+
+def continuous_draw(line: str) -> Refusal:
+    return Refusal(f"{line} draws a continuous random number, so its outcomes are not a finite list")
+
+
+class Interval:
+    """Where in [0, 1) a draw is known to lie."""
+
+    __slots__ = ("branches", "high", "line", "low")
+
+    def __init__(self, branches: Branches) -> None:
+        self.branches, self.low, self.high = branches, 0.0, 1.0
+        self.line = current_line() if branches.names_lines else None
+
+    def below(self, point: float) -> bool:
+        low, high = self.low, self.high
+        if not low + ROUNDING < point < high - ROUNDING:
+            return point >= high - ROUNDING
+        if self.branches.choose(((point - low) / (high - low), (high - point) / (high - low))):
+            self.low = point
+            return False
+        self.high = point
+        return True
+
+    def narrow(self, points: Sequence[float]) -> float:
+        """Choose one of the pieces between some points, and return its middle."""
+        low, high = self.low, self.high
+        edges = [low]
+        for point in sorted(points):
+            if edges[-1] + ROUNDING < point < high - ROUNDING:
+                edges.append(point)
+        if len(edges) > 1:
+            edges.append(high)
+            piece = self.branches.choose(tuple([(right - left) / (high - low) for left, right in pairwise(edges)]))
+            self.low, self.high = edges[piece], edges[piece + 1]
+        return (self.low + self.high) / 2
+
+
+class Uniform:
+    """`offset + scale * u`, for a draw u. It is no subclass of float, whose value NumPy would read without asking."""
+
+    __slots__ = ("interval", "offset", "scale")
+
+    def __init__(self, interval: Interval, offset: float = 0.0, scale: float = 1.0) -> None:
+        self.interval, self.offset, self.scale = interval, offset, scale
+
+    def __float__(self, *others: Any) -> NoReturn:
+        raise ContinuousUse(self.interval.line)
+
+    __hash__ = __pow__ = __rpow__ = __rtruediv__ = __rfloordiv__ = __mod__ = __rmod__ = __float__
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        is_second = inputs[0] is not self
+        operation = UFUNCS.get(ufunc, (None, None))[is_second]
+        if operation is None or method != "__call__" or options:
+            self.__float__()
+        operands = (each[()] if isinstance(each, np.ndarray) and not each.ndim else each for each in inputs)
+        return operation(*list(operands)[:: -1 if is_second else 1])
+
+    def _number(self, other: Any) -> float:
+        return float(other) if isinstance(other, numbers.Real | np.bool_) else self.__float__()
+
+    def _among(self, values: Any) -> float:
+        """A number that lies on the same side of each of these values."""
+        points = values if self.scale == 1 and not self.offset else [(x - self.offset) / self.scale for x in values]
+        return self.offset + self.scale * self.interval.narrow(points)
+
+    def __lt__(self, other: Any) -> Any:
+        if type(other) is not float:
+            if isinstance(other, np.ndarray) and not other.dtype.hasobject:
+                return self._among(other.ravel().tolist()) < other
+            if type(other) is Unknown:
+                return NotImplemented
+            if other is self:  # as np.searchsorted asks
+                return False
+            other = self._number(other)
+        return other == other and self.interval.below((other - self.offset) / self.scale) == (self.scale > 0)
+
+    def __gt__(self, other: Any) -> Any:
+        if isinstance(other, np.ndarray) and not other.dtype.hasobject:
+            return self._among(other.ravel().tolist()) > other
+        below = self.__lt__(other)
+        return below if below is NotImplemented else not below and other is not self and other == other
+
+    __le__, __ge__ = __lt__, __gt__
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or (isinstance(other, Uniform) and self.__float__())
+
+    def __add__(self, other: Any) -> Any:
+        if type(other) is Unknown:
+            return NotImplemented
+        return Uniform(self.interval, self.offset + self._number(other), self.scale)
+
+    def __mul__(self, other: Any) -> Any:
+        factor = self._number(other)
+        return Uniform(self.interval, self.offset * factor, self.scale * factor) if factor else 0.0
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Uniform:
+        return self * -1
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __truediv__(self, other: Any) -> Uniform:
+        return Uniform(self.interval, self.offset / self._number(other), self.scale / self._number(other))
+
+    def __abs__(self) -> Uniform:
+        return -self if self < 0 else self
+
+    def __floor__(self) -> int:
+        if abs(self.scale) > MOST_RUNS:
+            self.__float__()
+        low, high = sorted((self.offset, self.offset + self.scale))
+        return math.floor(self._among(range(math.ceil(low), math.ceil(high))))
+
+    def __ceil__(self) -> int:
+        return math.floor(self) + 1
+
+    def __int__(self) -> int:
+        return (whole := math.floor(self)) + (whole < 0)
+
+    __trunc__ = __int__
+
+    def __round__(self, digits: int | None = None) -> float:
+        return math.floor(self + 0.5) if digits is None else round(round(self * 10**digits) / 10**digits, digits)
+
+    def __floordiv__(self, other: Any) -> float:
+        return float(math.floor(self / other))
+
+    def __format__(self, specification: str) -> str:
+        return "?"
