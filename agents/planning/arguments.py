@@ -38,7 +38,7 @@ def as_task(model: EnvSource, env_args: EnvArgs) -> tuple[TabularMDP, Coordinate
     if isinstance(model, TabularMDP) and not env_args:
         return model, Coordinates(model.state_indexer, model.action_indexer, model, start_known=True)
     found = read_model(env := make_env(model, **env_args or {}))
-    return found[0], Coordinates.of_env(single_env(env), found)
+    return found[0], Coordinates.of_env(single_env(env), found[:2])
 
 
 def checked_horizon(horizon: int | None) -> int | None:

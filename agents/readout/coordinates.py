@@ -59,7 +59,7 @@ def _model(env: Env) -> tuple[TabularMDP | None, bool]:
     same = not renumbered and (inner.observation_space, inner.action_space) == (env.observation_space, env.action_space)
     for candidate in (env, inner) if same else (env,):
         with contextlib.suppress(NoModelError):
-            mdp, start_known = read_model(candidate)
+            mdp, start_known, _ = read_model(candidate, tabulating=False)
             return mdp, start_known and candidate is env
     return None, False
 
@@ -131,4 +131,5 @@ class Coordinates:
             graph = csr_array((moves[moves], (sources[moves], mdp.next_states[moves])), (mdp.n_states,) * 2)
             acted_in = csgraph.dijkstra(graph, indices=np.flatnonzero(mdp.start), min_only=True) < np.inf
         entered = np.bincount(mdp.next_states[possible & acted_in[sources]], minlength=mdp.n_states) > 0
+        acted_in[[state for state, _ in mdp.seen_as]] = False  # no observation stands for these
         return entered & ~acted_in, ~entered & ~acted_in

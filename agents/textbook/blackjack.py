@@ -25,7 +25,10 @@ def run(train: Trainer) -> tuple[Figure, list[Finding]]:
         first_visit=True,
     ).curves("values")
     episodes, values = curves.x[1:], curves.values[:, 1:]
-    soft_13, exact = values[:, :, 13, 2, 1], policy_values("Blackjack-v1", hits.astype(int), gamma=1).reshape(SHAPE)[13, 2, 1]
+    soft_13, exact = (
+        values[:, :, 13, 2, 1],
+        policy_values("Blackjack-v1", hits.astype(int), gamma=1).reshape(SHAPE)[13, 2, 1],
+    )
 
     figure = Plot(figsize=(10, 4.8))
     halves = figure.add_gridspec(1, 2, width_ratios=(3, 2.2))

@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 import random
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, cycle, islice
 from typing import Any, NamedTuple
 
@@ -227,7 +227,7 @@ class RejectionLoops:
     def __init__(self, branches: Branches, run: Run, method: str) -> None:
         self.branches, self.run, self.method = branches, run, method
         self.leaves: list[Leaf] = []
-        self.has_loops = False
+        self.has_loops, self.false_alarms = False, 0
         self.next_weights: Weights | None = None
         self.shuffler = random.Random(0)
 
@@ -259,15 +259,20 @@ class RejectionLoops:
 
     def _draw_anew(self, weights: Weights) -> int:
         """Stop the run if this may be an earlier draw again, since finding that out takes another run."""
-        if not any(self._like(weights)):
+        if not self._like(weights):
             return self.branches._first_value(weights)
         self.next_weights = weights
         raise Abandoned
 
-    def _like(self, weights: Weights) -> Iterator[Again]:
+    def _like(self, weights: Weights) -> list[Again]:
+        """The recent draws that this one may be again. After many false alarms, a round must first come twice."""
         trail = self.branches.trail
         recent = range(len(trail) - 1, max(len(trail) - LONGEST_ROUND, 0) - 1, -1)
-        return (Again(depth) for depth in recent if trail[depth].weights == weights)
+        depths = [depth for depth in recent if trail[depth].weights == weights]
+        if self.false_alarms > 200 and not self.has_loops:
+            values = [draw.index for draw in trail]
+            depths = [depth for depth in depths if values[2 * depth - len(trail) : depth] == values[depth:]][:1]
+        return list(map(Again, depths))
 
     def _next_result(self) -> Any:
         """That of the trail's run, or None if it is cut."""
@@ -287,6 +292,7 @@ class RejectionLoops:
                 if self._seems_to_repeat(branches.path(), again.depth):
                     self.has_loops = True
                     return again
+                self.false_alarms += 1
             try:
                 branches._first_value(weights)
             except Abandoned:

@@ -112,7 +112,9 @@ def _model(found: Search) -> TabularMDP:
 def _progress(name: str, shown: bool) -> Iterator[Callable[[int, int], None]]:
     from tqdm import tqdm
 
-    with tqdm(desc=f"Tabulating {name}", unit=" states", delay=SILENCE, leave=False, disable=not shown, miniters=0) as bar:
+    with tqdm(
+        desc=f"Tabulating {name}", unit=" states", delay=SILENCE, leave=False, disable=not shown, miniters=0
+    ) as bar:
 
         def report(done: int, found: int) -> None:
             bar.total = found

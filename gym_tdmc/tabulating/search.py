@@ -25,8 +25,8 @@ from gym_tdmc.tabulating.values import put
 
 Outcomes = dict[tuple[int, float, bool], float]
 """The probability of each next label's number, reward and `terminated`."""
-STATES_A_LABEL, SPARE_CALLS = 16, 300_000
-"""Past both of these, the search gives up showing that needed attributes do not matter."""
+STATES_A_LABEL, SPARE_CALLS, SPARE_STATES = 16, 300_000, 5000
+"""Past the first and one of the others, the search gives up showing that needed attributes do not matter."""
 
 
 class Limits(NamedTuple):
@@ -177,7 +177,7 @@ class Search:
             if truncates:
                 return
             is_many = len(self.queue) > STATES_A_LABEL * len(self.alike)
-            if is_many and (self.calls > SPARE_CALLS or len(self.queue) >= min(self.limits.states, 20_000)):
+            if is_many and (self.calls > SPARE_CALLS or len(self.queue) >= SPARE_STATES):
                 raise self._hidden(state, "is read and the observation leaves it out, so it may matter")
         if len(self.alike) > self.limits.states:
             raise Refusal(f"it has more than {self.limits.states:,} states", "To go on, raise max_states.")

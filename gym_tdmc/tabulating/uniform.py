@@ -16,7 +16,8 @@ from gym_tdmc.tabulating.refusals import Refusal, current_line
 from gym_tdmc.tabulating.unknown import Unknown
 
 ROUNDING = 1e-15
-"""A narrower piece is what rounding leaves of probabilities that sum to 1, and no branch."""
+ROUNDED_SUM = 1 - 1e-12
+"""A narrower piece, or one above this, is what rounding leaves of probabilities that sum to 1, and no branch."""
 UFUNCS: dict[Any, tuple[Any, Any]] = {
     np.less: (operator.lt, operator.gt),
     np.less_equal: (operator.lt, operator.gt),
@@ -53,8 +54,10 @@ class Interval:
 
     def below(self, point: float) -> bool:
         low, high = self.low, self.high
-        if not low + ROUNDING < point < high - ROUNDING:
-            return point >= high - ROUNDING
+        if point >= high - ROUNDING or point > ROUNDED_SUM:
+            return True
+        if point <= low + ROUNDING:
+            return False
         if self.branches.choose(((point - low) / (high - low), (high - point) / (high - low))):
             self.low = point
             return False
@@ -64,15 +67,15 @@ class Interval:
     def narrow(self, points: Sequence[float]) -> float:
         """Choose one of the pieces between some points, and return its middle."""
         low, high = self.low, self.high
-        edges = [low]
+        edges, top = [low], min(high - ROUNDING, ROUNDED_SUM)
         for point in sorted(points):
-            if edges[-1] + ROUNDING < point < high - ROUNDING:
+            if edges[-1] + ROUNDING < point < top:
                 edges.append(point)
         if len(edges) > 1:
             edges.append(high)
             piece = self.branches.choose(tuple([(right - left) / (high - low) for left, right in pairwise(edges)]))
             self.low, self.high = edges[piece], edges[piece + 1]
-        return (self.low + self.high) / 2
+        return (self.low + min(self.high, ROUNDED_SUM)) / 2
 
 
 class Uniform:

@@ -24,8 +24,6 @@ from tdmc_agents.drivers.training import SteppedWarning
 
 
 class Shop(gym.Env):
-    steps = 0
-
     def __init__(self, room=8, mean=2.0, days=30):
         self.room, self.mean, self.days = room, mean, days
         self.observation_space, self.action_space = spaces.Discrete(room + 1), spaces.Discrete(4)
@@ -37,12 +35,19 @@ class Shop(gym.Env):
         return self.stock, {}
 
     def step(self, action):
-        Shop.steps += 1
         stock = min(self.stock + action, self.room)
         sold = min(stock, np.random.poisson(self.mean))
         self.stock, self.day = stock - sold, self.day + 1
         self.profits.append(profit := 3 * sold - action - 0.25 * self.stock)
         return self.stock, profit, False, self.day >= self.days, {}
+
+
+class Counted(Shop):
+    steps = 0
+
+    def step(self, action):
+        Counted.steps += 1
+        return super().step(action)
 
 
 def shops_optimum(gamma, room=8, mean=2.0, horizon=None):
@@ -295,18 +300,22 @@ DRAWN = []
 
 
 def test_learning_never_tabulates_and_its_warning_names_the_way():
-    before = Shop.steps
+    before = Counted.steps
     with pytest.warns(SteppedWarning, match=r"gym_tdmc.tabulate\(env\)"):
-        agent = QLearning(Shop(), seed=0).learn(200_000)
-    assert (agent.last_backend, Shop.steps - before) == ("stepped", 200_000)
+        agent = QLearning(Counted(), seed=0).learn(200_000)
+    assert (agent.last_backend, Counted.steps - before) == ("stepped", 200_000)
 
 
 def test_the_result_compiles_saves_and_has_exact_regret(tmp_path):
     fast = tabulate(Shop())
-    agent, stepped = (QLearning(copy.deepcopy(fast), seed=0, backend=each).learn(5000) for each in ("compiled", "stepped"))
+    agent, stepped = (
+        QLearning(copy.deepcopy(fast), seed=0, backend=each).learn(5000) for each in ("compiled", "stepped")
+    )
     assert np.array_equal(agent.q_table, stepped.q_table)
     agent.save(tmp_path / "agent")
-    assert np.array_equal(QLearning.load(tmp_path / "agent", tabulate(Shop())).learn(999).q_table, agent.learn(999).q_table)
+    assert np.array_equal(
+        QLearning.load(tmp_path / "agent", tabulate(Shop())).learn(999).q_table, agent.learn(999).q_table
+    )
     runs = train_many(QLearning, fast, seeds=2, total_timesteps=1, final=["episode_return", "episode_regret"], n_jobs=1)
     best = runs.final("episode_return") + runs.final("episode_regret")
     assert best == pytest.approx(shops_optimum(1, horizon=30)[0])
@@ -436,10 +445,10 @@ def test_more_states_than_the_limit_are_refused():
 @pytest.mark.slow
 def test_too_much_work_is_refused_early_and_progress_is_shown(capsys, monkeypatch):
     monkeypatch.setattr("gym_tdmc.tabulating.model.SILENCE", 0)
-    before = Shop.steps
+    before = Counted.steps
     with pytest.raises(NoModelError, match=r"calls of step, and the limit is 20,000,000.*max_calls"):
-        tabulate(type("Vast", (Shop,), {"reset": anywhere})(room=60_000, mean=200))
-    assert Shop.steps - before < 300_000
+        tabulate(type("Vast", (Counted,), {"reset": anywhere})(room=20_000, mean=2000))
+    assert Counted.steps - before < 300_000
     assert "Tabulating Vast" in capsys.readouterr().err
 
 
