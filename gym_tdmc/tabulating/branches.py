@@ -16,6 +16,8 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, cycle, islice
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gym_tdmc.tabulating.refusals import Refusal, current_line
 
 CUT = 1e-13
@@ -27,6 +29,7 @@ LONGEST_ROUND = 6
 """The most draws that one round of a rejection loop can make, and be recognized."""
 MOST_RUNS = 1_000_000
 ESTIMATED_AFTER = 20_000
+UNIFORMS = np.random.default_rng(0).random(1009).tolist()
 
 Weights = tuple[float, ...]
 Choice = tuple[Weights, int]
@@ -125,7 +128,9 @@ class Branches:
         found = self._plainly(run, patience) if patience else None
         if found is None:
             before = self.runs
-            found, has_loops = RejectionLoops(self, run, method).distribution()
+            for probes in (2, 16):
+                if found is None:
+                    found, has_loops = RejectionLoops(self, run, method, probes).distribution()
             self._patience[method] = 0 if has_loops else max(patience, 300, 2 * (self.runs - before))
         if found is None and (found := self._plainly(run, MOST_RUNS)) is None:
             raise self.too_many(run, method)
@@ -224,8 +229,8 @@ def _abandon(weights: Weights) -> int:
 class RejectionLoops:
     """Finds one distribution as `Branches` does, except that a run stops where it starts again."""
 
-    def __init__(self, branches: Branches, run: Run, method: str) -> None:
-        self.branches, self.run, self.method = branches, run, method
+    def __init__(self, branches: Branches, run: Run, method: str, probes: int) -> None:
+        self.branches, self.run, self.method, self.probes = branches, run, method, probes
         self.leaves: list[Leaf] = []
         self.has_loops, self.false_alarms = False, 0
         self.next_weights: Weights | None = None
@@ -300,7 +305,7 @@ class RejectionLoops:
 
     def _seems_to_repeat(self, path: list[Choice], depth: int) -> bool:
         """Whether a few runs go on alike from a draw, from one round later, and from more than a fixed count allows."""
-        for rounds in (1, 1, 65):
+        for rounds in (*[1] * self.probes, 2, 65):
             seed = self.shuffler.getrandbits(32)
             if self._go_on(path[:depth], seed) != self._go_on(path[:depth] + path[depth:] * rounds, seed):
                 return False
@@ -314,7 +319,7 @@ class RejectionLoops:
             nonlocal made
             if (made := made + 1) > 100 * MOST_DRAWS:
                 raise Refusal(f"the loop at {current_line()} draws without end")
-            uniform = hash((seed, made, seed)) % 1_000_003 / 1_000_003
+            uniform = UNIFORMS[(seed + made) % len(UNIFORMS)]
             return min(bisect_right(list(accumulate(weights)), uniform), len(weights) - 1)
 
         return self.branches.repeat(self.run, path, choose), made

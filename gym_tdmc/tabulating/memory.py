@@ -37,7 +37,7 @@ from gym_tdmc.tabulating.values import (
 
 Snapshot = list[Restorer]
 SMALL = 16
-NO_STATE = {*BOOKKEEPING, "env", "_held", "_words", "_first_values"}
+NO_STATE = {*BOOKKEEPING, "env", "_first_values"}
 
 
 def restore(snapshot: Snapshot) -> None:
@@ -73,7 +73,7 @@ class Memory:
         self.roots = {
             (number, name)
             for number, layer in enumerate(layers)
-            for name in assigned_by(type(layer), ("reset", "step")) - assigned_by(type(layer), ("render",)) - NO_STATE
+            for name in assigned_by(layer.__class__, ("reset", "step")) - NO_STATE
         }
         """The layers' attributes that are variables."""
         self.objects: dict[int, Any] = {}

@@ -119,7 +119,8 @@ def _loosen(struct: Any) -> None:
     cls: Any = type(struct)
     values = {name: getattr(struct, name) for name, field in cls._fields.items() if type(field) is Variable}
     struct.__class__ = type(cls)(cls.__name__, (cls,), {name: LooseVariable(value) for name, value in values.items()})
-    vars(struct).update(values | struct._held, _held=vars(struct))
+    vars(struct).update(values | struct._held)
+    struct._held = vars(struct)
 
 
 class Replica:

@@ -21,7 +21,7 @@ from gym_tdmc.tabulating.replica import Label, Replica, Result, State
 from gym_tdmc.tabulating.substitution import global_states, unseen_influence
 from gym_tdmc.tabulating.transitions import FAILURES, Transition, are_close, blame, transition
 from gym_tdmc.tabulating.unknown import MayMatter, Path
-from gym_tdmc.tabulating.values import put
+from gym_tdmc.tabulating.values import Difference, put
 
 Outcomes = dict[tuple[int, float, bool], float]
 """The probability of each next label's number, reward and `terminated`."""
@@ -141,7 +141,7 @@ class Search:
         if row.state is not state and not (
             row.outcomes.keys() == outcomes.keys() and all(map(are_close, row.outcomes.values(), outcomes.values()))
         ):
-            raise self._hidden(state, "matters, and the observation leaves it out")
+            raise self._hidden(state, is_proven=True)
 
     def _admit(self, found: Transition, depth: int, source: Any, action: Any, truncates: bool) -> Outcomes:
         for results in found.results:
@@ -178,7 +178,7 @@ class Search:
                 return
             is_many = len(self.queue) > STATES_A_LABEL * len(self.alike)
             if is_many and (self.calls > SPARE_CALLS or len(self.queue) >= SPARE_STATES):
-                raise self._hidden(state, "is read and the observation leaves it out, so it may matter")
+                raise self._hidden(state, is_proven=False)
         if len(self.alike) > self.limits.states:
             raise Refusal(f"it has more than {self.limits.states:,} states", "To go on, raise max_states.")
         state.depth = depth
@@ -191,8 +191,7 @@ class Search:
 
     def _hide_differences(self, one: State, other: State) -> list[Path]:
         """Start again if another attribute can be made unknown. Otherwise return those that differ and cannot."""
-        found = self.replica.memory.differences(one.variables, other.variables)
-        kept = [each for each in found if each.path not in self.replica.unknowns]
+        kept = [each for each in self._differences(one, other) if each.path not in self.replica.unknowns]
         if new := [each.path for each in kept if each.can_be_unknown and not self._is_needed(each.path)]:
             for path in new:
                 self.replica.hide(path)
@@ -227,17 +226,18 @@ class Search:
         is_cut_short = truncated is True and not self.clock.counted and not self.clock.truncating
         return not is_cut_short and (state.depth >= 0 or any(not self._hide_differences(x, state) for x in alike))
 
-    def _names(self, paths: list[Path]) -> list[str]:
-        return sorted(map(self.replica.memory.name, paths))
+    def _differences(self, one: State, other: State) -> list[Difference]:
+        return self.replica.memory.differences(one.variables, other.variables)
 
-    def _hidden(self, state: State, fault: str) -> Refusal:
-        """It names the fewest attributes that tell this state from an earlier one with its label."""
-        memory, earlier = self.replica.memory, [each for each in self.alike[state.number] if each is not state]
-        options = [
-            [each.path for each in memory.differences(other.variables, state.variables)] for other in earlier[:64]
-        ]
+    def _hidden(self, state: State, is_proven: bool) -> Refusal:
+        """Proof needs only the fewest attributes that tell this state from an earlier one with its label."""
+        earlier = [each for each in self.alike[state.number] if each is not state][:64]
+        options = [[each.path for each in self._differences(other, state)] for other in earlier]
         options = [[path for path in paths if path not in self.replica.unknowns] or paths for paths in options]
-        names = self._names(min(filter(None, options), key=len, default=[]))
+        paths = min(filter(None, options), key=len, default=[]) if is_proven else set().union(*options)
+        names = sorted(map(self.replica.memory.name, paths))
+        fault = "matters, and the observation leaves it out"
+        fault = fault if is_proven else "is read and the observation leaves it out, so it may matter"
         if not names:
             return unseen_influence(self.replica.env, f"{self.replica.describe(state)} does not always do the same")
         subject = f"its attribute {listed(names)}" if len(names) == 1 else f"one of its attributes {listed(names)}"
