@@ -169,7 +169,7 @@ def tabulation(env: Env, state: Iterable[str] = (), limits: Limits = LIMITS, pro
     except NotCopyableError as error:
         raise NoModelError(str(error)) from error
     except Refusal as refusal:
-        raise NoModelError(f"{name} cannot be tabulated: {refusal}") from refusal.__cause__
+        raise NoModelError(f"{name} has no model, and cannot be tabulated: {refusal}") from refusal.__cause__
     if found.unlike_real:
         warnings.warn(
             f"In {name}, {found.replica.describe(*found.unlike_real[0])} is masked, and leads where no offered action "
