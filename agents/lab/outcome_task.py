@@ -33,6 +33,8 @@ def _default_states(env: Env, mdp: TabularMDP | None) -> tuple[tuple[int, ...], 
         best = pay == pay.max()
         endings = best & mdp.terminated
         states = tuple(np.unique(mdp.next_states[endings if endings.any() else best]).tolist())
+        if len(states) > max(16, mdp.n_states / 4):
+            raise ValueError(f"The best reward comes in {len(states)} of the states. Name the one with --outcome.")
         return states, _listed(states, mdp)
     grid = next((layer for layer in layers(env) if isinstance(layer, Discretize)), None)
     if grid is not None and class_name(env.unwrapped).endswith(".CartPoleEnv"):

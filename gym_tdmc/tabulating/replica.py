@@ -126,6 +126,8 @@ def _loosen(struct: Any) -> None:
 class Replica:
     """What it changes outside itself is put back when `stack` closes."""
 
+    on_new_state: Callable[[State], None]
+
     def __init__(self, env: Env, added: Iterable[str], stack: contextlib.ExitStack) -> None:
         self.env, self.limit = bare_copy(env)
         self.branches, self.oracle = Branches(), Oracle()
@@ -210,6 +212,7 @@ class Replica:
             except (ValueError, TypeError) as error:
                 state.label = error
             self.states[key] = state
+            self.on_new_state(state)
         return state
 
     def _check_known(self, value: Any) -> None:

@@ -61,6 +61,8 @@ class Search:
         """The actions that are not offered and that lead out of the model."""
         self.done, self.first_call = 0, replica.branches.runs
         self.next_look = self.first_call
+        self.firsts: dict[Any, State] = {}
+        replica.on_new_state = self._compare_with_first
 
     @property
     def calls(self) -> int:
@@ -173,17 +175,20 @@ class Search:
     def _enqueue(self, state: State, depth: int, truncates: bool) -> None:
         alike = self.alike.setdefault(state.number, [])
         if alike:
-            self._hide_differences(alike[0], state)
             if truncates:
                 return
             is_many = len(self.queue) > STATES_A_LABEL * len(self.alike)
             if is_many and (self.calls > SPARE_CALLS or len(self.queue) >= SPARE_STATES):
-                raise self._hidden(state, is_proven=False)
+                raise self._hidden(max(self.alike.values(), key=len)[-1], is_proven=False)
         if len(self.alike) > self.limits.states:
             raise Refusal(f"it has more than {self.limits.states:,} states", "To go on, raise max_states.")
         state.depth = depth
         alike.append(state)
         self.queue.append(state)
+
+    def _compare_with_first(self, state: State) -> None:
+        if not state.terminated and (first := self.firsts.setdefault(state.label, state)) is not state:
+            self._hide_differences(first, state)
 
     def _is_needed(self, path: Path) -> bool:
         added = map(self.replica.labeller.path, self.replica.labeller.names)

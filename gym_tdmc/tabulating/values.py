@@ -188,7 +188,7 @@ def _items(frozen: Any) -> tuple[Any, ...] | None:
 
 def differences(one: Any, other: Any, path: Path) -> Iterator[Difference]:
     """The smallest parts, that can be assigned, in which two frozen values differ."""
-    if one is other or one == other:
+    if one is other or (hash(one) == hash(other) and one == other):  # NumPy's numbers broadcast against tuples
         return
     ours, theirs = _items(one), _items(other)
     keys: Any = None

@@ -167,7 +167,7 @@ def test_every_callback_works_and_changes_no_result(kind, make):
 
 
 def test_its_model_is_its_own_or_refused(kind, make):
-    if kind not in WITH_A_MODEL:
+    if kind not in (*WITH_A_MODEL, "EzPickle", "closure", "copies of EzPickle"):  # which are tabulated
         with pytest.raises(NoModelError):
             learner(make()).learn(10, ExactRegret())
         return

@@ -578,7 +578,8 @@ def test_a_planner_does_not_take_what_a_mask_forbids():
     class Masker(gym.Wrapper):
         action_masks = Lake.action_masks
 
-    for env in (Lake(), Masker(FrozenLakeEnv()), Tempting([(1, 1, 10, True)])):
-        with pytest.raises(NoModelError, match="forbid"):
-            solve(env, gamma=0.9)
+    for env in (Lake(), Masker(FrozenLakeEnv())):
+        assert 1 not in solve(env, gamma=0.9).policy
+    with pytest.raises(NoModelError, match="forbid"):
+        solve(Tempting([(1, 1, 10, True)]), gamma=0.9)
     assert solve(Tempting([]), gamma=0.9).values[0] == 1

@@ -263,7 +263,7 @@ def test_the_planner_follows_its_own_choice_among_ties():
     assert planner.learn(total_episodes=20).episodes.returns.tolist() == [1] * 20
 
 
-@pytest.mark.parametrize("env", ["Blackjack-v1", "TDMC-CartPole-v0"])
+@pytest.mark.parametrize("env", ["TDMC-TwoStep-v0", "TDMC-CartPole-v0"])
 def test_planning_needs_a_model(env):
     with pytest.raises(ValueError, match="no model"):
         ValueIteration(env).learn()

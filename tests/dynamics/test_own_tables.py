@@ -69,16 +69,20 @@ def test_a_fixed_start_is_found_by_reset_and_follows_edits():
 
 
 @pytest.mark.parametrize(
-    "begin",
+    ("begin", "chance"),
     [
-        lambda env: env.np_random.integers(2),
-        lambda env: env.np_random.random() < 1e-9,
-        lambda env: random.random() < 1e-9,
-        lambda env: np.random.rand() < 1e-9,  # noqa: NPY002
-        lambda env: 1 - getattr(env, "s", 0) % 2,
+        (lambda env: env.np_random.integers(2), 0.5),
+        (lambda env: env.np_random.random() < 1e-9, 1e-9),
+        (lambda env: random.random() < 1e-9, 1e-9),
+        (lambda env: np.random.rand() < 1e-9, 1e-9),  # noqa: NPY002
     ],
 )
-def test_a_start_that_varies_is_not_guessed(begin):
+def test_a_random_start_is_tabulated(begin, chance):
+    assert TabularMDP.from_env(Corridor(begin)).start == pytest.approx([1 - chance, chance, 0], rel=1e-9)
+
+
+@pytest.mark.parametrize("begin", [lambda env: env.np_random.normal() > 5, lambda env: 1 - getattr(env, "s", 0) % 2])
+def test_a_start_that_cannot_be_found_is_not_guessed(begin):
     env = Corridor(begin)
     best = solve(env, 0.9)
     assert best.values == VALUES
@@ -91,7 +95,7 @@ def test_a_start_that_varies_is_not_guessed(begin):
 
 def test_following_the_advice_gives_the_start(monkeypatch):
     monkeypatch.setattr(Corridor, "initial_state_distrib", None, raising=False)
-    spec = EnvSpec("Corridor-v0", Corridor, kwargs={"begin": lambda env: env.np_random.integers(2)})
+    spec = EnvSpec("Corridor-v0", Corridor, kwargs={"begin": lambda env: env.np_random.normal() > 0})
     monkeypatch.setitem(gym.registry, spec.id, spec)
     assert "start is unknown" in CliRunner().invoke(main, [spec.id]).output
     Corridor.initial_state_distrib = [0.5, 0.5, 0]
@@ -141,7 +145,7 @@ def test_an_attribute_that_is_only_called_P_is_no_model(P):
 def test_the_advice_for_a_changed_lake_works():
     lake = gym.make("FrozenLake-v1", is_slippery=False)
     with pytest.raises(NoModelError, match=r"such as env\.unwrapped"):
-        solve(gym.wrappers.TransformReward(lake, abs), 1)
+        solve(gym.wrappers.TransformReward(lake, lambda reward: reward + random.random()), 1)
     assert solve(lake.unwrapped, 1).start_value == 1
     lake.unwrapped.step = lambda action: None
     with pytest.raises(NoModelError, match=r"from_P\(env\.unwrapped\.P, env\.unwrapped\.initial_state_distrib\)"):

@@ -29,7 +29,7 @@ from gym_tdmc.dynamics.models import NoModelError
 from gym_tdmc.dynamics.truncation import may_truncate
 from gym_tdmc.dynamics.world import World
 from gym_tdmc.recipes import from_recipe, recipe_of
-from tdmc_agents import QLearning, evaluate, train_many
+from tdmc_agents import QLearning, evaluate, solve, train_many
 
 MDP = "TDMC-RandomMDP-v0"
 
@@ -255,8 +255,7 @@ def test_a_subclass_is_not_declared_by_its_parent():
         World(Branch(2.0))
     with pytest.raises(NotCompilableError, match="the wrapper Doubled"):
         World(Doubled(gym.make(MDP)))
-    with pytest.raises(NoModelError, match="Doubled has its own label"):
-        TabularMDP.from_env(Doubled(gym.make(MDP)))
+    assert solve(Doubled(gym.make(MDP)), 0.9).values == pytest.approx(2 * solve(MDP, 0.9).values, abs=1e-7)
 
 
 def departing(change, masks=shop_masks, twin=ShopTwin):

@@ -109,7 +109,7 @@ def test_regret_is_exact_and_follows_a_devaluation(folder):
 
 
 def test_regret_without_a_model_fails_before_learning():
-    agent = QLearning("Blackjack-v1")
+    agent = QLearning("TDMC-CartPole-v0")
     with pytest.raises(ValueError, match="no model"):
         agent.learn(1000, ExactRegret())
     assert agent.num_timesteps == 0

@@ -131,7 +131,7 @@ def test_takes_an_environment_or_its_id():
     assert policy_values(gym.make("CliffWalking-v1"), np.zeros(48, int), 0.5)[36] == pytest.approx(-2)
 
 
-@pytest.mark.parametrize("name", ["Blackjack-v1", "CartPole-v1"])
+@pytest.mark.parametrize("name", ["TDMC-TwoStep-v0", "CartPole-v1"])
 def test_an_environment_without_a_model_is_refused(name):
     with pytest.raises((TypeError, ValueError), match="model"):
         solve(name, 0.9)

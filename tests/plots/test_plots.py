@@ -250,7 +250,7 @@ def test_figures_show_in_a_notebook_and_leave_matplotlib_alone():
         (lambda: plot_policy(QLearning(RANDOM), kind="map"), "grid"),
         (lambda: plot_policy(QLearning(RANDOM), kind="grid"), "has no map"),
         (lambda: plot_policy(QLearning(RANDOM), dims=(0, 1)), "two or more dimensions"),
-        (lambda: plot_policy(QLearning("Blackjack-v1"), kind="graph"), "needs a model"),
+        (lambda: plot_policy(QLearning("TDMC-TwoStep-v0"), kind="graph"), "needs a model"),
         (lambda: plot_policy(QLearning("Blackjack-v1"), dims=(0, 3)), "from 0 to 2"),
         (lambda: plot_policy(QLearning("Blackjack-v1"), at={0: 13}), "off the axes"),
         (lambda: plot_policy(QLearning("Blackjack-v1"), at={2: 5}), "Usable ace"),

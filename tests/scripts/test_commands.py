@@ -359,7 +359,7 @@ def test_solve_explains_bad_input_and_never_overwrites():
     assert Path("machine.csv").read_text() == MACHINE
     assert re.search("new|worn", tdmc("solve machine.csv --gamma 1", 1))
     assert "not 1.5" in tdmc("solve machine.csv --gamma 1.5", 1)
-    assert "no model" in tdmc("solve Blackjack-v1", 1)
+    assert "no model" in tdmc("solve TDMC-TwoStep-v0", 1)
 
 
 @pytest.mark.parametrize(

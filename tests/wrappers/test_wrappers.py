@@ -185,13 +185,18 @@ class Generous(FrozenLakeEnv):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: gym.wrappers.TransformReward(gym.make(MDP), lambda r: 2 * r), "TransformReward"),
-        (lambda: gym.wrappers.ClipReward(RewardDevaluation(gym.make(MDP)), 0, 0.1), "ClipReward"),
+        (lambda: gym.wrappers.NormalizeReward(gym.make(MDP)), "may matter.*NormalizeReward"),
         (lambda: gym.wrappers.Autoreset(gym.make(MDP)), "Autoreset"),
-        (Generous, "Generous has its own step"),
         (lambda: gym.make("Taxi-v4", fickle_passenger=True), "fickle"),
     ],
 )
 def test_a_model_that_might_be_wrong_is_refused(make, message):
     with pytest.raises(ValueError, match=message):
         TabularMDP.from_env(make())
+
+
+def test_a_table_that_a_wrapper_or_a_subclass_departs_from_is_not_taken():
+    plain = TabularMDP.from_env(MDP)
+    clipped = TabularMDP.from_env(gym.wrappers.ClipReward(gym.make(MDP), 0, 0.1))
+    assert set(clipped.rewards) == set(np.clip(plain.rewards, 0, 0.1))
+    assert set(TabularMDP.from_env(Generous()).rewards) == {1, 2}

@@ -13,7 +13,6 @@ from gym_tdmc.any_env.attributes import same, summary
 from gym_tdmc.compiler.fields import Part, Size, Table, Variable
 from gym_tdmc.compiler.hints import rarely
 from gym_tdmc.compiler.mentions import named_from
-from gym_tdmc.compiler.native import why_not_compiled
 from gym_tdmc.compiler.sequences import flat
 from gym_tdmc.compiler.stream import Stream
 from gym_tdmc.compiler.struct import Struct, fields_of, state_of
@@ -180,6 +179,8 @@ class Simulated(Dynamics):
         self.as_if_new._start_over()
         self.observations = (Bounds if is_box else Numbering)(observations)
         self.actions = OneNumber(actions.bounds[0][0]) if actions.is_single else _digits(actions.bounds)
+        from gym_tdmc.compiler.native import why_not_compiled  # which loads numba
+
         if obstacle := why_not_compiled(self, "use_everything"):
             raise NotCompilableError(f"the code of {type(env).__name__} does not compile: {obstacle}")
 
