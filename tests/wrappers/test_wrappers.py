@@ -185,7 +185,7 @@ class Generous(FrozenLakeEnv):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: gym.wrappers.NormalizeReward(gym.make(MDP)), "may matter.*NormalizeReward"),
+        (lambda: gym.wrappers.NormalizeReward(gym.make(MDP)), "matters.*NormalizeReward"),
         (lambda: gym.wrappers.Autoreset(gym.make(MDP)), "Autoreset"),
         (lambda: gym.make("Taxi-v4", fickle_passenger=True), "fickle"),
     ],
