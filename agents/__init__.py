@@ -7,6 +7,7 @@ from tdmc_agents.bases.agent import Agent
 from tdmc_agents.bases.control import ControlAgent
 from tdmc_agents.bases.prediction import PredictionAgent
 from tdmc_agents.core.algorithms import ALGORITHMS, algorithm
+from tdmc_agents.core.covariate import Covariate
 from tdmc_agents.core.exploration import UCB, EpsilonGreedy, Exploration, Softmax
 from tdmc_agents.core.reserved import override
 from tdmc_agents.core.schedules import Exponential, Linear, VisitCount
@@ -51,6 +52,7 @@ __all__ = [
     "ActorCritic",
     "Agent",
     "ControlAgent",
+    "Covariate",
     "DoubleQLearning",
     "DynaQ",
     "EpsilonGreedy",

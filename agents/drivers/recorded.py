@@ -17,8 +17,9 @@ moment at which the rule would have drawn it. For SARSA that is in the middle of
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,17 +49,19 @@ class Record(Struct):
     A row continues the episode of the row before, unless that ended it. A row is taken as truncated if it is the last,
     or if the next one starts in another state than it reached. `masks` has the actions on offer in each row, and
     `next_masks` those in its next state, which by default are the following row's. A mask that offers nothing says
-    nothing. A row that is not `scored` is learned from, and adds nothing to a likelihood.
+    nothing. A row that is not `scored` adds nothing to a likelihood, and one without `feedback` is not learned from.
+    `covariates` has a column for each `Covariate` of the rule.
     """
 
-    n_rows = n_masks = Size()
+    n_rows = n_masks = n_covariates = Size()
     n_actions = Size(specialize=True)
     states = actions = next_states = Table("n_rows", dtype=np.int64, shared=True)
     next_actions = Table("n_rows", dtype=np.int64, shared=True)
     """The following row's action within an episode. At a truncation it is -1, and a rule draws one, unless given."""
     rewards = Table("n_rows", shared=True)
-    terminated = truncated = scored = Table("n_rows", dtype=np.bool_, shared=True)
+    terminated = truncated = scored = feedback = Table("n_rows", dtype=np.bool_, shared=True)
     masks = next_masks = Table("n_masks", "n_actions", dtype=np.bool_, shared=True)
+    covariates = Table("n_rows", "n_covariates", shared=True)
 
     def __init__(
         self,
@@ -74,12 +77,16 @@ class Record(Struct):
         masks: ArrayLike | None = None,
         next_masks: ArrayLike | None = None,
         scored: ArrayLike = True,
+        feedback: ArrayLike = True,
+        covariates: Mapping[str, ArrayLike] = {},
     ) -> None:
         n_rows = np.size(states)
         self.allocate(n_rows=n_rows, n_actions=n_actions, n_masks=0 if masks is None and next_masks is None else n_rows)
         columns = {"states": states, "actions": actions, "rewards": rewards, "next_states": next_states}
         columns |= {"terminated": terminated, "truncated": truncated, "next_actions": next_actions, "scored": scored}
-        for name, column in columns.items():
+        self.covariate_names, self.n_covariates = tuple(covariates), len(covariates)
+        self.covariates = np.reshape([*covariates.values()], (len(covariates), n_rows)).T
+        for name, column in {**columns, "feedback": feedback}.items():
             setattr(self, name, np.broadcast_to(column, n_rows).copy())
         for name, mask in (("masks", masks), ("next_masks", next_masks)):
             setattr(self, name, np.broadcast_to(False if mask is None else mask, (self.n_masks, n_actions)).copy())
@@ -174,16 +181,21 @@ class Playback(Learner):
         self.episode = RecordedEpisode(agent, record, scoring, n_trials)
 
     def teach(self, reward: float, next_state: int, terminated: bool, truncated: bool) -> None:
-        episode = self.agent.episode
-        self.agent.visit(episode.state, episode.action)
-        td_error = self.apply(reward, next_state, terminated, truncated)
+        episode, td_error = self.agent.episode, math.nan
+        if self.record.feedback[self.row]:
+            self.agent.visit(episode.state, episode.action)
+            td_error = self.apply(reward, next_state, terminated, truncated)
         if episode.recording:
             episode.td_errors[self.row - self.first] = td_error
+
+    def show_covariates(self, row: int) -> None:
+        """Set the rule's `Covariate`s. `playback_for` gives a class that does."""
 
     def feed(self, row: int) -> None:
         record, agent, episode = self.record, self.agent, self.agent.episode
         state, next_state, terminated = record.states[row], record.next_states[row], record.terminated[row]
         truncated = record.truncated[row] | ((row + 1 == self.end) & (not terminated))
+        self.show_covariates(row)
         if record.n_masks:
             agent._offer(state, record.masks[row])
         if episode.state < 0:
@@ -236,6 +248,17 @@ class Playback(Learner):
         return self.log_likelihood
 
 
+@functools.cache
+def playback_for(covariate_names: tuple[str, ...]) -> type[Playback]:
+    """Compiled code can set a field only by a name that is spelled out, so the method that does is written here."""
+    if not covariate_names:
+        return Playback
+    lines = [f"self.agent.{name} = self.record.covariates[row, {i}]" for i, name in enumerate(covariate_names)]
+    body: dict[str, Any] = {}
+    exec(f"def show_covariates(self, row): {'; '.join(lines)}", {"__name__": __name__}, body)
+    return type(f"Playback_{'_'.join(covariate_names)}", (Playback,), {**body, "__module__": __name__})
+
+
 def _changing_arrays(batch: Batch) -> Iterator[NDArray[Any]]:
     yield batch.words
     for name, field in batch.template._fields.items():
@@ -251,10 +274,17 @@ class Replays:
     `spans` has a (first row, end) for each subject, or for each subject and candidate: spans may overlap or repeat.
     `resets` marks the rows of the record before which the learner starts afresh. Each block between them is a row of
     the batch `agents`, and `owners` gives the span that each row belongs to. Schedules of progress run over the span.
+    With `room`, the batch has that many rows, and `restart` says which spans are next.
     """
 
     def __init__(
-        self, agent: Any, record: Record, spans: ArrayLike, resets: ArrayLike = False, recording: bool = False
+        self,
+        agent: Any,
+        record: Record,
+        spans: ArrayLike,
+        resets: ArrayLike = False,
+        recording: bool = False,
+        room: int | None = None,
     ) -> None:
         self.spans = np.array(spans, np.int64).reshape(-1, 2)
         starts, ends = self.spans.T
@@ -262,10 +292,10 @@ class Replays:
             raise ValueError(f"Each span must be (first row, end) within the {record.n_rows} rows, not {spans!r}")
         cuts = np.flatnonzero(np.broadcast_to(resets, record.n_rows))
         edges = [np.r_[start, cuts[(start < cuts) & (cuts < end)], end] for start, end in self.spans]
-        self.owners = np.repeat(np.arange(len(edges)), [len(each) - 1 for each in edges])
-        firsts = np.concatenate([each[:-1] for each in edges])
-        self.lengths = np.concatenate([np.diff(each) for each in edges])
-        longest = int(self.lengths.max())
+        self._n_blocks = np.array([len(each) - 1 for each in edges])
+        self._firsts = np.concatenate([each[:-1] for each in edges])
+        self._lengths = np.concatenate([np.diff(each) for each in edges])
+        longest = int(self._lengths.max())
 
         agent._check_hooks()
         agent._reconcile()
@@ -273,29 +303,39 @@ class Replays:
         if agent.env is not None:
             template._study(agent.env)
         template._make_room(longest)
-        playback = Playback(template, record, True, longest + 1 if recording else 0, keeps_episodes=False)
+        n_trials = longest + 1 if recording else 0
+        playback = playback_for(record.covariate_names)(template, record, True, n_trials, keeps_episodes=False)
         playback.allow(NEVER, 1)
         template._expect_masks(record.masks, record.next_masks)
         template.episode = playback.episode
-        self.playbacks = Batch(playback, len(firsts))
+        self.playbacks = Batch(playback, room or len(self._firsts))
         self.agents: Batch = self.playbacks["agent"]
-        self.playbacks["first"], self.playbacks["row"], self.playbacks["end"] = firsts, firsts, firsts + self.lengths
-        self.agents["num_timesteps"], self.agents["num_episodes"] = firsts - starts[self.owners], 0
-        self.agents["_clock.progress_per_step"] = 1 / np.maximum(ends - starts, 1)[self.owners]
-        self.agents["_clock.progress_per_episode"] = 0.0
+        self.agents["num_episodes"], self.agents["_clock.progress_per_episode"] = 0, 0.0
         self._kernel = Native(self.playbacks, "run")
         self._fresh = [(array, array.copy()) for array in _changing_arrays(self.agents)]
+        self.restart(np.arange(0) if room else None)
 
-    def restart(self) -> None:
-        """Make every copy the agent again, its settings included."""
+    def restart(self, chosen: NDArray[np.int64] | None = None) -> None:
+        """Make the copies the agent again, its settings included, for all the spans or for these numbers of spans."""
+        self.chosen = chosen = np.arange(len(self.spans)) if chosen is None else chosen
+        self.owners, blocks = np.arange(len(chosen)), chosen
+        if len(self._firsts) > len(self.spans):
+            counts = self._n_blocks[chosen]
+            self.owners = np.repeat(self.owners, counts)
+            blocks = (self._n_blocks.cumsum()[chosen] - counts.cumsum())[self.owners] + np.arange(len(self.owners))
+        n, firsts, (starts, ends) = len(blocks), self._firsts[blocks], self.spans[chosen[self.owners]].T
         for array, fresh in self._fresh:
-            array[...] = fresh
-        self.playbacks["row"] = self.playbacks["first"]
+            array[:n] = fresh[:n]
+        self.lengths = self._lengths[blocks]
+        self.playbacks["first"][:n] = self.playbacks["row"][:n] = firsts
+        self.playbacks["end"][:n] = firsts + self.lengths
+        self.agents["num_timesteps"][:n] = firsts - starts
+        self.agents["_clock.progress_per_step"][:n] = 1 / np.maximum(ends - starts, 1)
 
     def run(self) -> NDArray[np.float64]:
         """The log-likelihood of each span. It is -inf for an impossible choice, and can be NaN if values diverge."""
-        self._kernel()
-        return np.bincount(self.owners, self.playbacks["log_likelihood"], len(self.spans)).astype(np.float64)
+        self._kernel.on_first(n := len(self.owners))
+        return np.bincount(self.owners, self.playbacks["log_likelihood"][:n], len(self.chosen)).astype(np.float64)
 
     def trials(self) -> dict[str, NDArray[np.float64]]:
         """Each of `TRIALS` for the rows of every span, one span after another. `values` are those at the choice."""
@@ -303,4 +343,4 @@ class Replays:
         if not episodes["recording"].all():
             raise ValueError("Trials are kept only with recording=True")
         written = np.arange(episodes["td_errors"].shape[1]) < self.lengths[:, None]
-        return {name: episodes[name][written] for name in TRIALS}
+        return {name: episodes[name][: len(written)][written] for name in TRIALS}

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gym_tdmc.checks import checked_number
 from gym_tdmc.compiler.batch import Batch
@@ -28,14 +29,26 @@ def varies_by_row(algo: Any, name: str, values: Sequence[Any]) -> bool:
     return name in ("learning_rate", *EXPLORING) or (isinstance(keyword, Setting) and all(map(np.isscalar, values)))
 
 
+def places_of(agents: Batch, name: str) -> list[NDArray[Any]]:
+    """The views, with the rows as their last axis, that a number must be written to for it to be each row's setting.
+
+    The learning rate and the exploration's parameters can be set so only where the template's are constant.
+    """
+    template: Any = agents.template
+    if name == "learning_rate":
+        return [agents["_learning_rate.start"]]
+    if name not in template._keywords:
+        return [agents["_explorer.rate.start" if name == template._explorer.parameter else f"_explorer.{name}"]]
+    filled = [table for table, field in template._fields.items() if isinstance(field, Table) and field.fill == name]
+    return [agents[each].T for each in (name, *filled)]
+
+
 def _set_numbers(agents: Batch, name: str, values: Sequence[Any]) -> None:
     keyword = agents.template._fields[name]
     assert isinstance(keyword, Setting)
     numbers = np.array([checked_number(name, value, keyword.kind, keyword.low, keyword.high) for value in values])
-    agents[name] = numbers
-    for table, field in agents.template._fields.items():
-        if isinstance(field, Table) and field.fill == name:
-            agents[table] = numbers.reshape(-1, *[1] * len(field.shape))
+    for place in places_of(agents, name):
+        place[...] = numbers
 
 
 def _rows_by_value(columns: Sequence[Sequence[Any]]) -> dict[tuple[Any, ...], list[int]]:

@@ -135,6 +135,11 @@ class Native:
         else:
             self.call = functools.partial(self.kernel, target._address, 1, 0)
 
+    def on_first(self, count: int) -> None:
+        """Call a method that has no arguments on the first copies of a batch."""
+        address, n, stride = self.call.args
+        self.kernel(address, min(count, n), stride, ())
+
     def __call__(self, *args: Any) -> Any:
         try:
             return self.call(args)

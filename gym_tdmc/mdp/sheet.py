@@ -148,6 +148,9 @@ class CsvFile:
 class Sheet:
     """`column in sheet` says whether it has one. One that it lacks reads as empty. Rows are counted from 0."""
 
+    owner: str | None = None
+    """The column that says which subject a row is of, for errors to name."""
+
     def __init__(self, source: TableSource, *kinds: Columns) -> None:
         import pandas as pd
 
@@ -199,7 +202,8 @@ class Sheet:
         return [lines[row] for row in wanted]
 
     def place(self, row: int) -> str:
-        return f"{'row' if self.file is None else 'line'} {self.lines([row])[0]}"
+        whose = "" if self.owner is None else f"subject {self.cells(self.owner)[0].text(row)}, "
+        return f"{whose}{'row' if self.file is None else 'line'} {self.lines([row])[0]}"
 
     def refuse(self, bad: Any, problem: Callable[[int], str]) -> None:
         """Raise an error about the first row that is `bad`, if one is."""

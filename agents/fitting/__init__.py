@@ -1,0 +1,10 @@
+"""Fitting any rule to recorded choices, and comparing the fits. `docs/fitting.md` is the reference."""
+
+from tdmc_agents.fitting.choices import Choices
+from tdmc_agents.fitting.estimation import fit
+from tdmc_agents.fitting.fits import Fits
+from tdmc_agents.fitting.likelihood import Likelihood, log_likelihood
+from tdmc_agents.fitting.parameters import Free
+from tdmc_agents.fitting.reading import read_choices
+
+__all__ = ["Choices", "Fits", "Free", "Likelihood", "fit", "log_likelihood", "read_choices"]
