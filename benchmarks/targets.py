@@ -13,6 +13,7 @@ import gymnasium as gym
 import peers
 import planning
 from simulators import simulators
+from tabulating import tabulating
 from timing import Row, best, duration, once, one_core, python, rate
 
 from tdmc_agents import ALGORITHMS, ControlAgent, EpsilonGreedy, QLearning, Softmax, from_preset, train_many
@@ -208,6 +209,7 @@ SECTIONS = {
         one_seed,
         many_seeds,
         simulators,
+        tabulating,
         stepped,
         solving,
         overheads,

@@ -75,8 +75,6 @@ class Branches:
         self.lost = 0.0
         """The most probability that one distribution has lost."""
         self.draw_anew: Callable[[Weights], int] = self._first_value
-        self.names_lines = False
-        """Whether draws note their lines, which is too slow to do before one is at fault."""
         self._was_cut, self._next_estimate = False, 0
         self._patience: dict[str, float] = {}
         """How many runs of each method are made before rejection loops are looked for."""
@@ -85,9 +83,9 @@ class Branches:
         """The index of one of some probabilities."""
         depth = self.depth
         self.depth = depth + 1
-        if depth >= len(self.trail):
+        if depth >= len(trail := self.trail):
             return self.draw_anew(weights)
-        draw = self.trail[depth]
+        draw = trail[depth]
         if draw.weights is not weights and draw.weights != weights:
             raise Abandoned
         return draw.index
@@ -102,11 +100,12 @@ class Branches:
         chance, trail = self._chance(), self.trail
         if len(trail) >= MOST_DRAWS:
             raise Refusal(f"{current_line()} is reached after {MOST_DRAWS:,} random draws in one call")
-        least = 0.0
+        indices: Sequence[int] = range(len(weights))
         if type(weights) is Endless or len(trail) >= SHORT:
-            least, self._was_cut = CUT / chance, self._was_cut or type(weights) is Endless
-        indices = [index for index, weight in enumerate(weights) if weight > least]
-        self._was_cut |= least > 0 and len(indices) < len(weights) - weights.count(0)
+            indices = [index for index in indices if weights[index] * chance > CUT]
+            self._was_cut |= type(weights) is Endless or len(indices) < len(weights) - weights.count(0)
+        elif 0 in weights:
+            indices = [index for index in indices if weights[index]]
         if not indices:
             raise Abandoned
         trail.append(Draw(weights, chance, indices))

@@ -12,7 +12,7 @@ import numpy as np
 
 from gym_tdmc.tabulating.branches import MOST_RUNS, Branches, Endless, Weights
 from gym_tdmc.tabulating.refusals import Refusal, current_line
-from gym_tdmc.tabulating.uniform import Interval, Uniform, continuous_draw
+from gym_tdmc.tabulating.uniform import Uniform, continuous_draw
 
 _real = np.random.default_rng(0)
 """Raises NumPy's own errors for bad arguments."""
@@ -117,7 +117,9 @@ SCALARS = {int, float, np.int64, np.float64, np.int32, np.float32}
 class Draws:
     """What `Generator` and `RandomState` have in common."""
 
-    branches: Branches
+    def __init__(self, branches: Branches, new_uniform: type[Uniform]) -> None:
+        super().__init__(np.random.PCG64(0))  # type: ignore[call-arg]
+        self.branches, self.new_uniform = branches, new_uniform
 
     def _each(self, draw: Callable[..., Any], size: Any, dtype: Any, *parameters: Any) -> Any:
         """One draw, or an array of them with the parameters broadcast."""
@@ -136,7 +138,7 @@ class Draws:
         return self._each(lambda *row: self._count(law, None, *[+x for x in row]), size, np.int64, *numbers)
 
     def random(self, size: Any = None, dtype: Any = None) -> Any:
-        return Uniform(Interval(self.branches)) if size is None else self.uniform(size=size)
+        return self.new_uniform() if size is None else self.uniform(size=size)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
         if size is None and type(low) in SCALARS and type(high) in SCALARS:
@@ -154,6 +156,9 @@ class Draws:
         return self._count(_binomial, size, n, p)
 
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
+        if size is None and type(lam) in SCALARS:  # the usual case, with no further call
+            first, weights = _poisson(lam)
+            return first + self.branches.choose(weights)
         return self._count(_poisson, size, lam)
 
     def geometric(self, p: Any, size: Any = None) -> Any:
@@ -240,10 +245,6 @@ def refusing(name: str) -> Callable[..., Any]:
 class GeneratorStandIn(Draws, np.random.Generator):  # type: ignore[misc]
     """A subclass, since SciPy and others check that they are given a `Generator`."""
 
-    def __init__(self, branches: Branches) -> None:
-        super().__init__(np.random.PCG64(0))
-        self.branches = branches
-
     def integers(
         self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False
     ) -> Any:
@@ -252,10 +253,6 @@ class GeneratorStandIn(Draws, np.random.Generator):  # type: ignore[misc]
 
 class RandomStateStandIn(Draws, np.random.RandomState):  # type: ignore[misc]
     """For the functions of `np.random`."""
-
-    def __init__(self, branches: Branches) -> None:
-        super().__init__(np.random.PCG64(0))
-        self.branches = branches
 
     random_sample = Draws.random
 

@@ -22,7 +22,7 @@ from gym_tdmc.any_env.randomness import GENERATORS, GLOBAL_GENERATORS
 from gym_tdmc.any_env.registry import in_library
 from gym_tdmc.any_env.uses import READ, paths_used
 from gym_tdmc.tabulating.refusals import Refusal
-from gym_tdmc.tabulating.unknown import Path
+from gym_tdmc.tabulating.unknown import Path, Unknown
 from gym_tdmc.tabulating.values import (
     ATOMS,
     MISSING,
@@ -148,8 +148,11 @@ class Memory:
 
     def read(self) -> tuple[Any, ...]:
         """The variables, frozen."""
-        freeze = self.freeze
-        return tuple([v if type(v := each.get(name, MISSING)) in ATOMS else freeze(v) for each, name in self.places])
+        freeze, frozen = self.freeze, []
+        for attributes, name in self.places:
+            cls = type(value := attributes.get(name, MISSING))
+            frozen.append(value if cls in ATOMS else cls if cls is Unknown else freeze(value))
+        return tuple(frozen)
 
     def differences(self, one: tuple[Any, ...], other: tuple[Any, ...]) -> list[Difference]:
         """Between two results of `read`."""

@@ -111,7 +111,7 @@ class LooseVariable(Variable[Any]):
         return self if struct is None else vars(struct)[self.name]
 
     def bind(self, struct: Any, value: Any) -> None:
-        vars(struct)[self.name] = value if type(value) in (Unknown, Uniform) else self.kind(value)
+        vars(struct)[self.name] = value if isinstance(value, Unknown | Uniform) else self.kind(value)
 
 
 def _loosen(struct: Any) -> None:

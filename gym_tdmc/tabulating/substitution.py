@@ -6,8 +6,8 @@ import contextlib
 import inspect
 import itertools
 import sys
-import threading
 from collections.abc import Callable, Iterator
+from threading import get_ident as this_thread
 from typing import Any
 
 import gymnasium as gym
@@ -19,7 +19,7 @@ from gym_tdmc.spaces import Indexer
 from gym_tdmc.tabulating.branches import Abandoned, Branches
 from gym_tdmc.tabulating.generators import Draws, GeneratorStandIn, RandomStateStandIn, even, fixed_seed
 from gym_tdmc.tabulating.refusals import Refusal, current_line
-from gym_tdmc.tabulating.uniform import ContinuousUse
+from gym_tdmc.tabulating.uniform import ContinuousUse, Uniform
 from gym_tdmc.tabulating.unknown import MayMatter
 from gym_tdmc.tabulating.values import MISSING, generator_state, put
 
@@ -50,9 +50,11 @@ class StandIns:
 
     def __init__(self, layers: list[Any], branches: Branches) -> None:
         self.layers = layers
-        self.generator, self.legacy = GeneratorStandIn(branches), RandomStateStandIn(branches)
+        self.uniform = Uniform.chosen_by(branches)
+        self.generator = GeneratorStandIn(branches, self.uniform)
+        self.legacy = RandomStateStandIn(branches, self.uniform)
         self.of_python: dict[str, Callable[..., Any]] = {
-            "random": self.legacy.random,
+            "random": self.uniform,
             "_randbelow": lambda n: branches.choose(even(n)),
             "getrandbits": lambda k: branches.choose(even(2**k)),
             "seed": self.legacy.seed,
@@ -115,10 +117,12 @@ class StandIns:
     @contextlib.contextmanager
     def in_modules(self) -> Iterator[None]:
         """Other threads still get real draws."""
-        thread = threading.get_ident()
+        thread = this_thread()
 
         def here(stand_in: Any, real: Any) -> Callable[..., Any]:
-            return lambda *args, **kwargs: (stand_in if threading.get_ident() == thread else real)(*args, **kwargs)
+            if stand_in is self.uniform:
+                return lambda: stand_in() if this_thread() == thread else real()
+            return lambda *args, **kwargs: (stand_in if this_thread() == thread else real)(*args, **kwargs)
 
         changes: list[tuple[Any, Any, Any, Any]] = [
             (names, name, value, here(stand_in, value))

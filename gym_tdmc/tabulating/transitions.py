@@ -120,7 +120,7 @@ def blame(replica: Replica, error: BaseException, snapshot: Snapshot, action: in
     if isinstance(error, NotRepeatableError):
         return unseen_influence(replica.env, "the same draws in the same state had different results")
     if isinstance(error, ContinuousUse) or "Uniform" in str(error):
-        branches.names_lines = True
+        replica.stand_ins.uniform.name_lines()
         try:
             branches.repeat(run_from(snapshot), failed)
         except ContinuousUse as again:

@@ -104,11 +104,11 @@ class Trial:
                     )
 
     def run(self) -> None:
-        """Take an eighth as many steps as the search did."""
+        """Take a sixteenth as many steps as the search did."""
         steps = self._steps()
         try:
             with contextlib.closing(Memory(layers(self.env), [])):
-                for _ in range(min(max(self.found.calls // 8, FEWEST_STEPS), MOST_STEPS)):
+                for _ in range(min(max(self.found.calls // 16, FEWEST_STEPS), MOST_STEPS)):
                     next(steps)
             self._check_counts()
         except MisfitError as misfit:

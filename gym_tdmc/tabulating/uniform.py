@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import operator
@@ -11,7 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gym_tdmc.tabulating.branches import MOST_RUNS, Branches
+from gym_tdmc.tabulating.branches import MOST_RUNS, Branches, Weights
 from gym_tdmc.tabulating.refusals import Refusal, current_line
 from gym_tdmc.tabulating.unknown import Unknown
 
@@ -43,28 +44,44 @@ def continuous_draw(line: str) -> Refusal:
     return Refusal(f"{line} draws a continuous random number, so its outcomes are not a finite list")
 
 
-class Interval:
-    """Where in [0, 1) a draw is known to lie."""
-
-    __slots__ = ("branches", "high", "line", "low")
-
-    def __init__(self, branches: Branches) -> None:
-        self.branches, self.low, self.high = branches, 0.0, 1.0
-        self.line = current_line() if branches.names_lines else None
-
-    def below(self, point: float) -> bool:
-        low, high = self.low, self.high
-        if point >= high - ROUNDING or point > ROUNDED_SUM:
-            return True
-        if point <= low + ROUNDING:
-            return False
-        if self.branches.choose(((point - low) / (high - low), (high - point) / (high - low))):
-            self.low = point
-            return False
-        self.high = point
+@functools.lru_cache(maxsize=4096)
+def _sides(low: float, high: float, point: float) -> Weights | bool:
+    """The probabilities of lying below a point and above it, or else whether it is sure to be below."""
+    if point >= high - ROUNDING or point > ROUNDED_SUM:
         return True
+    return point > low + ROUNDING and ((point - low) / (high - low), (high - point) / (high - low))
 
-    def narrow(self, points: Sequence[float]) -> float:
+
+class Uniform:
+    """`offset + scale * u`, for a draw u. It is no subclass of float, whose value NumPy would read without asking.
+
+    The draw itself is known to lie between `low` and `high`. What is computed from it has it as its `draw`.
+    """
+
+    branches: Branches
+    """Each `Branches` has a subclass, since a draw is quickest to make if nothing need be put in it."""
+    draw: Uniform | None = None
+    low, high, offset, scale = 0.0, 1.0, 0.0, 1.0
+    line: str | None = None
+
+    @classmethod
+    def chosen_by(cls, branches: Branches) -> type[Uniform]:
+        return type(cls.__name__, (cls,), {"branches": branches})
+
+    @classmethod
+    def name_lines(cls) -> None:
+        """From now on draws note their lines, which is too slow to do before one is at fault."""
+        cls.__init__ = lambda self: setattr(self, "line", current_line())  # type: ignore[method-assign, assignment]
+
+    def _computed(self, offset: float, scale: float) -> Uniform:
+        result = object.__new__(type(self))
+        result.draw, result.offset, result.scale = self._drawn(), offset, scale
+        return result
+
+    def _drawn(self) -> Uniform:
+        return self if self.draw is None else self.draw
+
+    def _narrow(self, points: Sequence[float]) -> float:
         """Choose one of the pieces between some points, and return its middle."""
         low, high = self.low, self.high
         edges, top = [low], min(high - ROUNDING, ROUNDED_SUM)
@@ -77,17 +94,8 @@ class Interval:
             self.low, self.high = edges[piece], edges[piece + 1]
         return (self.low + min(self.high, ROUNDED_SUM)) / 2
 
-
-class Uniform:
-    """`offset + scale * u`, for a draw u. It is no subclass of float, whose value NumPy would read without asking."""
-
-    __slots__ = ("interval", "offset", "scale")
-
-    def __init__(self, interval: Interval, offset: float = 0.0, scale: float = 1.0) -> None:
-        self.interval, self.offset, self.scale = interval, offset, scale
-
     def __float__(self, *others: Any) -> NoReturn:
-        raise ContinuousUse(self.interval.line)
+        raise ContinuousUse(self._drawn().line)
 
     __hash__ = __pow__ = __rpow__ = __rtruediv__ = __rfloordiv__ = __mod__ = __rmod__ = __float__
 
@@ -105,7 +113,7 @@ class Uniform:
     def _among(self, values: Any) -> float:
         """A number that lies on the same side of each of these values."""
         points = values if self.scale == 1 and not self.offset else [(x - self.offset) / self.scale for x in values]
-        return self.offset + self.scale * self.interval.narrow(points)
+        return self.offset + self.scale * self._drawn()._narrow(points)
 
     def __lt__(self, other: Any) -> Any:
         if type(other) is not float:
@@ -116,7 +124,16 @@ class Uniform:
             if other is self:  # as np.searchsorted asks
                 return False
             other = self._number(other)
-        return other == other and self.interval.below((other - self.offset) / self.scale) == (self.scale > 0)
+        if self.draw is not None:
+            return other == other and (self.draw < (other - self.offset) / self.scale) == (self.scale > 0)
+        sides = _sides(self.low, self.high, other)
+        if type(sides) is bool:
+            return sides
+        if self.branches.choose(sides):
+            self.low = other
+            return False
+        self.high = other
+        return True
 
     def __gt__(self, other: Any) -> Any:
         if isinstance(other, np.ndarray) and not other.dtype.hasobject:
@@ -132,11 +149,11 @@ class Uniform:
     def __add__(self, other: Any) -> Any:
         if type(other) is Unknown:
             return NotImplemented
-        return Uniform(self.interval, self.offset + self._number(other), self.scale)
+        return self._computed(self.offset + self._number(other), self.scale)
 
     def __mul__(self, other: Any) -> Any:
         factor = self._number(other)
-        return Uniform(self.interval, self.offset * factor, self.scale * factor) if factor else 0.0
+        return self._computed(self.offset * factor, self.scale * factor) if factor else 0.0
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -150,7 +167,7 @@ class Uniform:
         return -self + other
 
     def __truediv__(self, other: Any) -> Uniform:
-        return Uniform(self.interval, self.offset / self._number(other), self.scale / self._number(other))
+        return self._computed(self.offset / self._number(other), self.scale / self._number(other))
 
     def __abs__(self) -> Uniform:
         return -self if self < 0 else self

@@ -84,13 +84,16 @@ class Unknown:
     `shift` is the number that has been added to the one source, if that is all; False for a comparison; or else None.
     """
 
-    __slots__ = ("oracle", "shift", "sources")
+    __slots__ = ("oracle", "shift", "sources", "sums")
     oracle: Oracle
     sources: frozenset[Path]
     shift: Any
+    sums: dict[float, Unknown] | None
+    """What adding each number has given, since the attribute itself has the same added again and again."""
 
     def __init__(self, oracle: Oracle, sources: frozenset[Path], shift: Any = None) -> None:
         self.oracle, self.sources, self.shift = oracle, sources, shift
+        self.sums = {} if type(shift) in PLAIN else None
 
     def _derive(self, *others: Any, **named: Any) -> Unknown:
         sources = self.sources
@@ -100,9 +103,11 @@ class Unknown:
         return Unknown(self.oracle, sources)
 
     def __add__(self, other: Any) -> Unknown:
-        if type(other) in PLAIN and type(self.shift) in PLAIN:
-            return Unknown(self.oracle, self.sources, self.shift + other)
-        return self._derive(other)
+        if (sums := self.sums) is None or type(other) not in PLAIN:
+            return self._derive(other)
+        if other not in sums:
+            sums[other] = Unknown(self.oracle, self.sources, self.shift + other)
+        return sums[other]
 
     def __sub__(self, other: Any) -> Unknown:
         return self + -other if type(other) in PLAIN else self._derive(other)

@@ -30,6 +30,7 @@ MISSING = Missing.MISSING
 ATOMS = {int, float, complex, bool, str, bytes, range, Fraction, Missing, types.NoneType, *np.sctypeDict.values()}
 ATOMS -= {np.void, np.object_}
 SEQUENCES = (list, deque, bytearray, array.array)
+ORDERED = (tuple, *SEQUENCES)
 SEALED = (*NOT_ENTERED, *GENERATORS, enum.Enum, Unknown, Uniform)
 SEALED_PACKAGES = ("pandas", "scipy", "matplotlib", "pygame", "torch", "tqdm")
 """Their objects fill caches as they are read, so they are known by identity alone."""
@@ -54,7 +55,7 @@ def parts(value: Any) -> dict[Any, Any] | None:
         return None
     if isinstance(value, dict):
         return value
-    if isinstance(value, (*SEQUENCES, tuple, set, frozenset)):
+    if isinstance(value, (*ORDERED, set, frozenset)):
         return dict(enumerate(value))
     if isinstance(value, np.ndarray):
         return dict(enumerate(value.flat)) if value.dtype.hasobject else None
@@ -139,13 +140,13 @@ class Freezer:
         cls = type(value)
         if cls in ATOMS:
             return value
-        if cls is Unknown:
-            return Unknown
         if cls is np.ndarray and value.size < 1000 and not value.dtype.hasobject:
             return cls, value.shape, value.tobytes()
+        if cls is Unknown:
+            return Unknown
         if cls is not tuple and id(value) in self.constants:
             return Same(id(value), True)
-        if isinstance(value, (tuple, *SEQUENCES)):
+        if isinstance(value, ORDERED):
             return (cls, *value) if ATOMS.issuperset(map(type, value)) else self._items(cls, value, value)
         if isinstance(value, set | frozenset):
             return frozenset(map(self, value))

@@ -17,6 +17,7 @@ from scipy import stats
 from gym_tdmc import NoModelError, TabularMDP, tabulate
 from gym_tdmc.tabulating.branches import Branches
 from gym_tdmc.tabulating.generators import GeneratorStandIn, RandomStateStandIn
+from gym_tdmc.tabulating.uniform import Uniform
 
 
 class Paid(gym.Env):
@@ -250,7 +251,7 @@ def test_stand_ins_give_numpys_types(name, args, keywords):
         (np.random.RandomState(0), RandomStateStandIn),
     ):
         if hasattr(real, name):
-            ours, theirs = (getattr(each, name)(*args, **keywords) for each in (stand_in(Branches()), real))
+            ours, theirs = (getattr(each, name)(*args, **keywords) for each in (stand_in(Branches(), Uniform), real))
             if ours not in (None, {}) if name == "choice" and not np.ndim(ours) else True:
                 assert (type(ours), np.shape(ours)) == (type(theirs), np.shape(theirs))
                 assert np.asarray(ours).dtype == np.asarray(theirs).dtype
