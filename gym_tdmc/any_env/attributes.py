@@ -75,6 +75,9 @@ def _watched(cls: type, resets: Paths, steps: Paths) -> dict[str, tuple[Paths, P
     if is_moved or (by_reset[:1] == [WRITE] and (READ in by_reset or handed_on) and steps):
         return None
 
+    if not issubclass(cls, CONTAINERS):  # a function that is handed the whole object may change any part
+        steps = tuple(use if use.path else Use((), WRITE) for use in steps)
+
     def below(name: str, uses: Paths) -> Paths:
         return tuple(Use(use.path[1:], use.kind) for use in uses if use.path[:1] in ((), (name,)))
 

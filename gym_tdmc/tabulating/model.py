@@ -1,4 +1,4 @@
-"""`tabulation`: the search and the trial, and the model that they give."""
+"""`tabulation`: the search and its check, and the model that they give."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from gym_tdmc.spaces import Indexer
 from gym_tdmc.tabulating.refusals import NoModelError, Refusal
 from gym_tdmc.tabulating.replica import Replica
 from gym_tdmc.tabulating.search import Limits, Search, search
-from gym_tdmc.tabulating.trial import Trial
+from gym_tdmc.tabulating.real_episodes import RealEpisodes
 from gym_tdmc.tabulating.unknown import Path
 
 LIMITS = Limits(states=100_000, calls=20_000_000)
@@ -165,7 +165,7 @@ def tabulation(env: Env, state: Iterable[str] = (), limits: Limits = LIMITS, pro
         with undisturbed(env), _progress(name, progress_bar) as report:
             with contextlib.ExitStack() as stack:
                 found = search(Replica(env, state, stack), limits, report)
-            Trial(env, found).run()
+            RealEpisodes(env, found).run()
     except NotCopyableError as error:
         raise NoModelError(str(error)) from error
     except Refusal as refusal:

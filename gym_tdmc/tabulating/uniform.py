@@ -71,7 +71,7 @@ class Uniform:
     @classmethod
     def name_lines(cls) -> None:
         """From now on draws note their lines, which is too slow to do before one is at fault."""
-        cls.__init__ = lambda self: setattr(self, "line", current_line())  # type: ignore[method-assign, assignment]
+        cls.__init__ = lambda self: setattr(self, "line", current_line())  # type: ignore[method-assign]
 
     def _computed(self, offset: float, scale: float) -> Uniform:
         result = object.__new__(type(self))

@@ -35,7 +35,7 @@ def _surprise(count: int, trials: int, chance: float) -> float:
     return trials * sum(seen * math.log(seen / max(expected, 1e-12)) for seen, expected in pairs if seen)
 
 
-class Trial:
+class RealEpisodes:
     def __init__(self, env: Env, found: Search) -> None:
         self.found, self.replica = found, found.replica
         self.env = bare_copy(env)[0]
