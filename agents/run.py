@@ -117,7 +117,7 @@ class Run:
                 "Each seed learns in one environment of its own, so give one copy and not a vector environment"
             )
         env = self.make_env()
-        if isinstance(self.env, str) and not is_csv(self.env):
+        if isinstance(self.env, str) and not is_csv(self.env) and not self.env_args.get("tabulate"):
             # The environment's own spec will not do: it cannot make again the wrappers that an entry point applied.
             return self._with(env=gym.spec(env.unwrapped.spec.id)), env  # type: ignore[union-attr]
         if isinstance(self.env, gym.Env) or not (callable(self.env) or isinstance(self.env, EnvSpec)):

@@ -20,7 +20,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def script_of(page):
     """A page's Python blocks and its `tdmc` lines, in order, as one program."""
     lines = ["from tdmc_scripts.main import main as _tdmc"]
-    blocks = re.findall(r'^```(python|bash)(?: title="(\S+)")?\n(.*?)^```', page.read_text(encoding="utf-8"), re.S | re.M)
+    blocks = re.findall(
+        r'^```(python|bash)(?: title="(\S+)")?\n(.*?)^```', page.read_text(encoding="utf-8"), re.S | re.M
+    )
     for language, file, block in blocks:
         if file:
             lines.append(f"__import__('pathlib').Path({file!r}).write_text({block!r})")

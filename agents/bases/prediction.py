@@ -64,6 +64,19 @@ class PredictionAgent(Agent):
         """Only where other moves are illegal. Taxi's `info["action_mask"]` merely marks those that do nothing."""
         return self.env is not None and any(map(mask_method, local_copies(self.env)))
 
+    def _knowledge(self, env: Any) -> dict[str, Any]:
+        """On a tabulated environment, a random policy keeps to the legal actions as it does in the original."""
+        mdp = getattr(local_copies(env)[0].unwrapped, "mdp", None) if local_copies(env) else None
+        if not (
+            isinstance(mdp, TabularMDP)
+            and mdp.masks_forbid
+            and mdp.available.shape == (policy := self.policy_probabilities).shape
+        ):
+            return super()._knowledge(env)
+        is_random = (np.ptp(policy, axis=1) == 0) & ~mdp.terminal
+        legal = mdp.available / np.maximum(mdp.available.sum(axis=1, keepdims=True), 1)
+        return {**super()._knowledge(env), "policy_probabilities": np.where(is_random[:, None], legal, policy)}
+
     def _note_mask(self, state: int, mask: NDArray[np.bool_]) -> None:
         """A policy that picks any action at random picks among the legal ones."""
         policy = self.policy_probabilities[state]

@@ -48,6 +48,8 @@ def uses_in(code: types.CodeType, parameter: int = 0) -> tuple[Use, ...]:
         line, end_line, column, end_column = step.positions or (0, 0, 0, 0)
         start, end, name, given, top = (line, column), (end_line or 0, end_column or 0), step.opname, top, None
         chain, is_attribute = chains.setdefault(start, {}), name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
+        if given == () and not is_attribute and name not in ("COPY", "STORE_FAST", "STORE_DEREF"):
+            found[start, end, ()] = Use((), READ)  # `self` is handed on
         if given is not None and not chain and (is_attribute or name == "COPY"):  # Python 3.13 joins two loads
             chain[0, 0] = given
         if "LOAD_FAST" in name or name == "LOAD_DEREF":

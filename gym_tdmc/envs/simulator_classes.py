@@ -73,7 +73,9 @@ def _changed_by_episodes(cls: Any, edits: int) -> tuple[frozenset[str], frozense
     # A plain function may be given the simulator, as in `serve(self)`, or any of its tables, as in `push(self.stack)`.
     seen = _written(paths_used(cls, *EPISODE)) | (_written(given) & (cls._fields.keys() - cls._keywords.keys()))
     named = named_from(cls, *EPISODE)
-    is_hidden = ITEM in _written(given) or any(use.path[-1] in IN_PLACE for use in given) or named & NUMPY_IN_PLACE
+    is_hidden = (
+        ITEM in _written(given) or any(IN_PLACE.keys() & use.path[-1:] for use in given) or named & NUMPY_IN_PLACE
+    )
     tables = {name for name, field in cls._fields.items() if isinstance(field, Table) and not field.shared}
     return frozenset(seen), frozenset(seen | (tables & named if is_hidden else set()))
 

@@ -243,7 +243,7 @@ class TabularMDP(Outcomes):
     @property
     def numbers(self) -> list[NDArray[Any]]:
         """All the numbers that the model holds, by which two are told apart."""
-        return [np.array(self.lost_probability), self.start, *self.lists, *(self.masked or ())]
+        return [np.array([self.lost_probability, self.masks_forbid]), self.start, *self.lists, *(self.masked or ())]
 
     def behaves_as(self, other: TabularMDP) -> bool:
         """Whether the two are equal but for their names and maps."""

@@ -72,6 +72,8 @@ class Outcomes:
     `from_outcomes` fills it in when it is told which pairs are `offered`.
     """
 
+    masks_forbid: bool = False
+    """Whether other actions are illegal, as under `action_masks()`, so that a random policy does not take them."""
     seen_as: tuple[tuple[int, int], ...] = ()
     """Pairs of a state that no observation stands for, and the state that an agent takes it for.
 

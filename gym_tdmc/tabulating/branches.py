@@ -126,6 +126,8 @@ class Branches:
         patience, self._next_estimate = self._patience.get(method, 300), self.runs + ESTIMATED_AFTER
         found = self._plainly(run, patience) if patience else None
         if found is None:
+            if patience and self._is_plainly_vast(run):
+                raise self.too_many(run, method)
             before = self.runs
             for probes in (2, 16):
                 if found is None:
@@ -172,6 +174,25 @@ class Branches:
     def check_repeated(self, depth: int) -> None:
         if depth < len(self.trail):
             raise NotRepeatableError
+
+    def _is_plainly_vast(self, run: Run) -> bool:
+        """Whether a few random runs all make as many draws, and are each far less likely than one in the limit."""
+        samples = [self.sample(run, [], 97 * seed)[1] for seed in range(8)]
+        return len(set(map(len, samples))) == 1 and max(map(math.prod, samples)) < 1e-3 / MOST_RUNS
+
+    def sample(self, run: Run, path: list[Choice], seed: int) -> tuple[Any, list[float]]:
+        """The result of a run whose further draws a seed fixes, and the probability of each of those."""
+        chances: list[float] = []
+
+        def choose(weights: Weights) -> int:
+            if len(chances) > 100 * MOST_DRAWS:
+                raise Refusal(f"the loop at {current_line()} draws without end")
+            uniform = UNIFORMS[(seed + len(chances)) % len(UNIFORMS)]
+            index = min(bisect_right(list(accumulate(weights)), uniform), len(weights) - 1)
+            chances.append(weights[index])
+            return index
+
+        return self.repeat(run, path, choose), chances
 
     def is_hopeless(self, runs: int) -> bool:
         """Whether the runs so far are too small a share of the tree, both by its breadth and by probability."""
@@ -304,24 +325,12 @@ class RejectionLoops:
 
     def _seems_to_repeat(self, path: list[Choice], depth: int) -> bool:
         """Whether a few runs go on alike from a draw, from one round later, and from more than a fixed count allows."""
+        sample = self.branches.sample
         for rounds in (*[1] * self.probes, 2, 65):
             seed = self.shuffler.getrandbits(32)
-            if self._go_on(path[:depth], seed) != self._go_on(path[:depth] + path[depth:] * rounds, seed):
+            if sample(self.run, path[:depth], seed) != sample(self.run, path[:depth] + path[depth:] * rounds, seed):
                 return False
         return True
-
-    def _go_on(self, path: list[Choice], seed: int) -> tuple[Any, int]:
-        """The result of a run whose further draws a seed fixes, and how many those are."""
-        made = 0
-
-        def choose(weights: Weights) -> int:
-            nonlocal made
-            if (made := made + 1) > 100 * MOST_DRAWS:
-                raise Refusal(f"the loop at {current_line()} draws without end")
-            uniform = UNIFORMS[(seed + made) % len(UNIFORMS)]
-            return min(bisect_right(list(accumulate(weights)), uniform), len(weights) - 1)
-
-        return self.branches.repeat(self.run, path, choose), made
 
     def _close_loop(self, depth: int, first: int, chance: float) -> bool:
         """Share the probability of coming back to a draw among the other leaves under it, if that is right."""

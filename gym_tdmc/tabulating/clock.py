@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import random
 from typing import Any
 
 from gym_tdmc.any_env.interface import reset
@@ -102,8 +101,8 @@ class Clock:
                 if not replica.oracle.advance():
                     raise
         restore(self.beginning)
-        shuffler, element = random.Random(0), replica.actions.element(action)
-        branches.repeat(lambda: reset(replica.env), [], lambda each: shuffler.choices(range(len(each)), each)[0])
+        element = replica.actions.element(action)
+        branches.sample(lambda: reset(replica.env), [], seed=0)
         for steps in range(1, int(min(LONGEST, replica.limit)) + 1):
             values = [(path, memory.value(path)) for path in replica.unknowns]
             restore(state.snapshot)

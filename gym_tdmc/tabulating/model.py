@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 import numbers
 import os
@@ -21,10 +22,10 @@ from gym_tdmc.envs.tabular import TabularEnv
 from gym_tdmc.mdp.columns import check_model_size
 from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.spaces import Indexer
+from gym_tdmc.tabulating.real_episodes import RealEpisodes
 from gym_tdmc.tabulating.refusals import NoModelError, Refusal
 from gym_tdmc.tabulating.replica import Replica
 from gym_tdmc.tabulating.search import Limits, Search, search
-from gym_tdmc.tabulating.real_episodes import RealEpisodes
 from gym_tdmc.tabulating.unknown import Path
 
 LIMITS = Limits(states=100_000, calls=20_000_000)
@@ -98,7 +99,7 @@ def _model(found: Search) -> TabularMDP:
     columns = np.repeat(states[list(sources)], counts), np.repeat(taken, counts), states[table[:, 0].astype(np.int64)]
     # In a fixed order, a seed gives the same run however the search came upon the outcomes.
     order = np.lexsort((table[:, 2], table[:, 1], *columns[::-1]))
-    return TabularMDP.from_outcomes(
+    mdp = TabularMDP.from_outcomes(
         *(column[order] for column in (*columns, chances, table[:, 1], table[:, 2] == 1)),
         start=start / start.sum(),
         action_space=actions.space,
@@ -106,6 +107,7 @@ def _model(found: Search) -> TabularMDP:
         lost_probability=found.replica.branches.lost,
         **described,
     )
+    return dataclasses.replace(mdp, masks_forbid=True) if found.replica.mask_method and mdp.has_masks else mdp
 
 
 @contextlib.contextmanager

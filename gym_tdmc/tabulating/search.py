@@ -50,6 +50,8 @@ class Search:
         self.beginning = replica.memory.snapshot()
         self.clock = Clock(replica, self.beginning)
         self.numbers: dict[Label, int] = {}
+        self.added: list[set[Any]] = [set() for _ in replica.labeller.names]
+        """The values of each attribute in `state=[...]`. Past the time limit, a counter would have no last one."""
         self.examples: list[State] = []
         """A state with each label."""
         self.alike: dict[int, list[State]] = {}
@@ -166,6 +168,10 @@ class Search:
                 raise state.label
             what = "reset" if source is None else self.replica.describe(source, action)
             raise Refusal(f"after {what}, {state.label}", "Make the observation space hold it.", is_local=True)
+        for seen, value in zip(self.added, state.label.added, strict=True):
+            if value not in seen and source is not None and source.depth >= self.clock.limit_so_far():
+                raise Refusal("no episode gives an added attribute this value", is_local=True)
+            seen.add(value)
         state.number = self.numbers.setdefault(state.label, len(self.numbers))
         if state.number == len(self.examples):
             self.examples.append(state)

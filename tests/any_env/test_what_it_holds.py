@@ -201,8 +201,28 @@ class WithEnginesInList(Line):
         return self.engines[0].count
 
 
+def move_on(line):
+    line.count += 1
+
+
+class WithHelperFunction(Line):
+    def restart(self):
+        self.count = 0
+
+    def advance(self):
+        move_on(self)
+
+    def reset(self, *, seed=None, options=None):
+        self.restart()
+        return 0, {}
+
+    def place(self):
+        return self.count
+
+
 KINDS = [WithEngine, WithTableOfFunctions, WithDefaultArgument, WithView, WithListInClass, WithBoundBuiltin, WithSlots]
 KINDS += [WithLocalNames, WithEngineMadeByReset, WithStateInDict, WithViewUnderObject, WithCache, WithEnginesInList]
+KINDS += [WithHelperFunction]
 
 
 @pytest.mark.parametrize("kind", [*KINDS, WithArrayOfClassHandedOn])

@@ -18,7 +18,7 @@ from scipy import stats
 
 from gym_tdmc import NoModelError, RewardDevaluation, Simulator, Table, TabularMDP, Variable, tabulate
 from gym_tdmc.any_env.layers import time_limit
-from tdmc_agents import QLearning, ValueIteration, evaluate, solve, train_many
+from tdmc_agents import QLearning, TDPrediction, ValueIteration, evaluate, solve, train_many
 from tdmc_agents.callbacks import ExactRegret
 from tdmc_agents.drivers.training import SteppedWarning
 
@@ -387,6 +387,13 @@ def test_spaces_and_masks_are_kept_and_a_masked_action_does_what_it_did():
     assert solve(fast, gamma=1).start_value == pytest.approx(1)  # by leaving four, and never by cheating
     assert list(last_stone(fast).action_masks()) == [True, False, False]
     assert fast.step(3)[1:3] == (5, False)
+
+
+def test_a_random_policy_keeps_to_the_legal_moves_as_in_the_original():
+    env = Pile(lambda pile: (pile.seen(), 5.0, False, False, {}))
+    real, fast = (TDPrediction(each, seed=0).learn(500) for each in (env, tabulate(env)))
+    assert np.array_equal(real.policy_probabilities, fast.policy_probabilities)
+    assert fast.episodes.returns.max() == 1
 
 
 def test_a_masked_action_may_raise():
