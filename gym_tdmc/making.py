@@ -15,6 +15,7 @@ from gym_tdmc.any_env.layers import Env
 from gym_tdmc.any_env.vectors import is_vector
 from gym_tdmc.checks import checked_number
 from gym_tdmc.envs.tabular import TabularEnv
+from gym_tdmc.mdp.logs import read_model_or_log
 from gym_tdmc.mdp.model import EnvSource, TabularMDP
 from gym_tdmc.tabulating.model import LIMITS, tabulation
 from gym_tdmc.tabulating.recall import recalled
@@ -22,7 +23,7 @@ from gym_tdmc.tabulating.search import Limits
 from gym_tdmc.wrappers import Discretize
 
 GRID_ARGUMENTS = ("bins", "low", "high", "edges")
-CSV_ARGUMENTS = ("start", "max_episode_steps", "render_mode")
+CSV_ARGUMENTS = ("start", "dead_end_reward", "max_episode_steps", "render_mode")
 
 
 def is_csv(name: Any) -> bool:
@@ -34,10 +35,11 @@ def is_csv(name: Any) -> bool:
 
 def _table_env(source: Any, arguments: dict[str, Any]) -> Env:
     is_model = isinstance(source, TabularMDP)
-    allowed = CSV_ARGUMENTS[1:] if is_model else CSV_ARGUMENTS
+    allowed = CSV_ARGUMENTS[2:] if is_model else CSV_ARGUMENTS
     for key in arguments.keys() - allowed:
         raise TypeError(f"A {'model' if is_model else 'CSV'} takes the arguments {', '.join(allowed)}, and not {key!r}")
-    mdp = source if is_model else TabularMDP.from_csv(source, start=arguments.get("start"))
+    options = arguments.get("start"), arguments.get("dead_end_reward")
+    mdp = source if is_model else read_model_or_log(TabularMDP.from_outcomes, source, *options)
     env = TabularEnv(mdp, arguments.get("render_mode"))
     limit = arguments.get("max_episode_steps")
     return env if limit is None or limit == -1 else gym.wrappers.TimeLimit(env, limit)

@@ -103,7 +103,7 @@ def packed(recipe: dict[str, Any] | None) -> tuple[dict[str, Any] | None, dict[s
     if recipe is None or "model" not in recipe:
         return recipe, {}
     mdp = recipe["model"]
-    arrays = mdp.lists._asdict() | {"start": mdp.start}
+    arrays = mdp.lists._asdict() | {"start": mdp.start} | ({} if mdp.tries is None else {"tries": mdp.tries})
     fields = {each.name: getattr(mdp, each.name) for each in dataclasses.fields(mdp) if each.name not in arrays}
     if masked := fields.pop("masked"):
         arrays |= {f"masked.{name}": array for name, array in masked._asdict().items()}

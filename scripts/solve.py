@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 import numpy as np
+from numpy.typing import NDArray
 
 from gym_tdmc.dynamics.models import UNKNOWN_START, read_model
 from gym_tdmc.making import make_env
@@ -27,10 +28,13 @@ from tdmc_agents.storage.archives import replacing
 from tdmc_scripts.shared.new_file import NewFile
 from tdmc_scripts.shared.options import Count, command, env_args_option
 
-COLUMNS = ("value", "action", "tied with", "later")
-CSV_COLUMNS = ("value", "q_value", "optimal", "chosen", "chosen_at_steps")
+COLUMNS = ("value", "action", "tries", "other tries", "tied with", "later")
+CSV_COLUMNS = ("value", "q_value", "optimal", "chosen", "tries", "chosen_at_steps")
 MOST_CHANGES = 3
 """How many of a state's later changes of action the table shows."""
+MOST_RIVALS = 5
+"""For how many of a state's other actions the table shows the tries."""
+FEW_TRIES = 10
 MOST_WORK = 200_000_000
 """How many outcomes times steps may be spent on finding the best return within a time limit, unasked."""
 
@@ -63,25 +67,46 @@ def _listed_states(mdp: TabularMDP) -> list[int]:
     return np.flatnonzero(listed).tolist()
 
 
+def _evidence(mdp: TabularMDP, state: int, chosen: int) -> list[str]:
+    """In a model that was counted from a log: how often the chosen action was tried, and how often the others."""
+    if mdp.tries is None:
+        return ["", ""]
+    tries = mdp.tries[state]
+    others = [f"{mdp.action_label(action)}: {n:,}" for action, n in enumerate(tries) if n and action != chosen]
+    if len(others) > MOST_RIVALS:
+        others[MOST_RIVALS:] = ["..."]
+    return [f"{tries[chosen]:,}", "; ".join(others)]
+
+
+def _evidence_in_all(mdp: TabularMDP, solution: Solution, tries: NDArray[np.int64]) -> Iterator[str]:
+    live = np.flatnonzero(~mdp.terminal)
+    chosen = tries[live, solution.policy[live]]
+    yield f"The model is counted from a log of {tries.sum():,} steps."
+    yield f"  Choices that rest on fewer than {FEW_TRIES} tries: {(chosen < FEW_TRIES).sum():,} of {len(live):,}"
+    yield f"  Actions never tried, and so not offered: {(tries[live] == 0).sum():,} of {tries[live].size:,}"
+    yield "  The bound is for that model, and leaves out chance in the log, which tends to flatter the best action."
+
+
 def _row(mdp: TabularMDP, solution: Solution, state: int) -> list[str]:
     value = number_text(solution.values[state], solution.error_bound, 6)
     cells = [*_cells(mdp.state_indexer, mdp.state_names, state), value]
     if mdp.terminal[state]:
-        return [*cells, "(terminal)", "", ""]
+        return [*cells, "(terminal)", "", "", "", ""]
     chosen = int(solution.policy[state])
     optimal = np.flatnonzero(solution.optimal_actions[state]).tolist()
     tied = [mdp.action_label(action) for action in optimal if action != chosen]
     later = [f"{mdp.action_label(action)} from step {first}" for action, first, _ in _stretches(solution, state)][1:]
     if len(later) > MOST_CHANGES:
         later[MOST_CHANGES:] = ["..."]
-    return [*cells, mdp.action_label(chosen), ", ".join(tied), ", ".join(later)]
+    return [*cells, mdp.action_label(chosen), *_evidence(mdp, state, chosen), ", ".join(tied), ", ".join(later)]
 
 
 def _table(mdp: TabularMDP, solution: Solution, states: list[int]) -> str:
     place = _headings(mdp.state_indexer, mdp.state_names, "state")
     rows = [[*place, *COLUMNS], *(_row(mdp, solution, state) for state in states)]
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    return aligned(list(zip(*columns, strict=True)), right=[len(place)])
+    numbers = [len(place)] if mdp.tries is None else [len(place), len(place) + 2]
+    return aligned(list(zip(*columns, strict=True)), right=numbers)
 
 
 def _csv_number(value: float, error: float) -> float | str:
@@ -94,17 +119,20 @@ def _csv_rows(mdp: TabularMDP, solution: Solution) -> Iterator[list[Any]]:
     states, actions = (mdp.state_indexer, mdp.state_names), (mdp.action_indexer, mdp.action_names)
     place = _headings(*states, "state")
     deed = ["action"] if mdp.action_names else headings(names := keyed_names(mdp.action_indexer), "action", names)
-    yield [*map(csv_text, place + deed), *CSV_COLUMNS[: None if timed else -1]]
+    unused = {"tries": mdp.tries is None, "chosen_at_steps": not timed}
+    columns = [column for column in CSV_COLUMNS if not unused.get(column)]
+    yield [*map(csv_text, place + deed), *columns]
     for state in _listed_states(mdp):
         name, stretches = _cells(*states, state, csv_text), [*_stretches(solution, state)]
         value = _csv_number(solution.values[state], solution.error_bound)
         if mdp.terminal[state]:
-            yield [*name, *[""] * len(deed), value, "", "", "", *[""] * timed]
+            yield [*name, *[""] * len(deed), value, *[""] * (len(columns) - 1)]
         for action in np.flatnonzero(mdp.available[state]).tolist():
             flags = int(solution.optimal_actions[state, action]), int(action == solution.policy[state])
             steps = ", ".join(f"{first} to {last}" for each, first, last in stretches if each == action)
             q_value = _csv_number(solution.q_values[state, action], solution.error_bound)
-            yield [*name, *_cells(*actions, action, csv_text), value, q_value, *flags, *[steps] * timed]
+            tries = [] if mdp.tries is None else [mdp.tries[state, action]]
+            yield [*name, *_cells(*actions, action, csv_text), value, q_value, *flags, *tries, *[steps] * timed]
 
 
 def _write_csv(mdp: TabularMDP, solution: Solution, path: Path) -> None:
@@ -158,7 +186,7 @@ def main(
     """Find the optimal policy exactly, with no learning.
 
     ENV_OR_CSV is the id of an environment that has a table of transitions, or a CSV file with the columns state,
-    action, next_state, probability and reward.
+    action, next_state, probability and reward. A file without probability is a log of steps, which are counted.
 
     \b
     tdmc solve problem.csv --gamma 0.95 --csv answer.csv
@@ -195,6 +223,8 @@ def main(
         f"Error bound: {bound:.2g} ({solution.method.replace('_', ' ')}, "
         f"{solution.iterations:,} iteration{'s' * (solution.iterations != 1)})"
     )
+    if mdp.tries is not None:
+        click.echo("\n".join(_evidence_in_all(mdp, solution, mdp.tries)))
     if mdp.lost_probability:
         click.echo(
             f"Rare outcomes were cut, with a probability of up to {mdp.lost_probability:.2g} a step. They are "

@@ -14,23 +14,20 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.any_env.vectors import Arrival
 from gym_tdmc.checks import checked_number, one_of
 from gym_tdmc.compiler.mentions import named_by_users
 from gym_tdmc.compiler.settings import option
 from gym_tdmc.making import EnvSource
 from gym_tdmc.mdp.model import TabularMDP
 from tdmc_agents.bases.callback_forms import as_callbacks
+from tdmc_agents.bases.from_logs import FromLogs
 from tdmc_agents.bases.in_environment import checked_env
-from tdmc_agents.bases.logged import Logged
 from tdmc_agents.core.algorithms import check_settings
 from tdmc_agents.core.budget import Budget
 from tdmc_agents.core.episodes import Episodes
-from tdmc_agents.core.learner import Learner
 from tdmc_agents.core.reserved import FOR_RULES
 from tdmc_agents.core.rule import Clock, Episode, Rule
 from tdmc_agents.core.schedules import Rate, VisitCount
-from tdmc_agents.drivers.observed import ObservedDriver
 from tdmc_agents.drivers.off_task import Rest, Revaluation, shares
 from tdmc_agents.drivers.policy_reader import PolicyReader
 from tdmc_agents.drivers.position import PREDICTION, Position, child_seed, indexers
@@ -50,7 +47,7 @@ Tables = Callable[[str], NDArray[Any]]
 """Gives a table by name: some of one agent's rows, or the stacked tables of many agents."""
 
 
-class Agent(Logged):
+class Agent(FromLogs):
     """What control agents and prediction agents share. `docs/agents.md` lists the keywords.
 
     `dir(agent)` shows what is for its user. The hooks and the methods that a rule can call, which `docs/own-rule.md`
@@ -163,6 +160,7 @@ class Agent(Logged):
         if self.tensorboard_log is not None or self.verbose or self._custom_logger is not None:
             callbacks.append(TrainingLog(every_episodes=log_interval))
         training = Training(self, self._position, budget, callbacks)
+        self._position.reopen(self)
         self._reconcile()
         self._study(self.env)
 
@@ -202,31 +200,6 @@ class Agent(Logged):
         if self.budget is None:
             raise ValueError("There is no run to resume: call learn first")
         return self.learn(**self.budget.left(self.num_timesteps, self.num_episodes), **learn_arguments)
-
-    @functools.cached_property
-    def _observer(self) -> ObservedDriver:
-        self._check_hooks()
-        return ObservedDriver(Learner(self, 1), self._position)
-
-    def observe(
-        self,
-        obs: Any,
-        action: Any,
-        reward: float,
-        next_obs: Any,
-        terminated: bool,
-        truncated: bool = False,
-        next_action: Any = None,
-        *,
-        next_action_mask: Any = None,
-    ) -> None:
-        """Learn from one transition of your own, exactly as `learn` would.
-
-        A rule that needs the next action draws one if `next_action` is not given. An `obs` that is not the last
-        `next_obs` starts a new episode.
-        """
-        after = Arrival(next_obs, {}, next_action_mask)
-        self._observer.observe(obs, action, reward, after, terminated, truncated, next_action)
 
     def revalue(self, outcomes: Any = None, value: float | None = None, *, scale: float | None = None) -> Self:
         """Tell the agent, away from the task, what an outcome is now worth. The arguments are `RewardDevaluation`'s.
@@ -321,6 +294,9 @@ class Agent(Logged):
         """The number of an action that the mask offers: greedy, or drawn with `rng`."""
         if not mask.any():
             raise ValueError(f"The mask offers no action for the observation {self._observations.element(state)!r}")
+        if (untried := self._position.untried) is not None:
+            tried = mask & ~np.isin(state * self.n_actions + np.arange(self.n_actions), untried)
+            mask = tried if tried.any() else mask
         if rng is None:
             return self._greedy_among(state, mask)
         with self._offering(state, mask):

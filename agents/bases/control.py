@@ -19,6 +19,7 @@ from tdmc_agents.bases.agent import Agent, Tables
 from tdmc_agents.core.exploration import EpsilonGreedy, Exploration
 from tdmc_agents.core.schedules import Linear
 from tdmc_agents.drivers.position import Position
+from tdmc_agents.drivers.recorded import Record
 from tdmc_agents.readout.choices import Choices
 
 EPSILON_KEYWORDS = ("exploration_initial_eps", "exploration_final_eps", "exploration_fraction")
@@ -151,6 +152,31 @@ class ControlAgent(Agent):
             n_offered += mask[action]
         for action in range(self.n_actions if self._masked and n_offered else 0):
             self.action_masks[state, action] = mask[action]
+
+    def _keep_to_tried(self, record: Record) -> None:
+        """An untried action's first value would beat every loss, in the targets as well as in the policy."""
+        tried = self.visit_counts > 0
+        tried[record.states, record.actions] = True
+        for states, masks in ((record.next_states, record.next_masks), (record.states, record.masks)):
+            if (given := masks.any(axis=1)).any():
+                self.action_masks[states[given]], self._masked = masks[given], True
+                masks &= (tried | self._was_told)[states]
+        self._close_untried(tried)
+
+    @property
+    def _was_told(self) -> Any:
+        """The values that were given, and so are evidence without a visit."""
+        return np.ndim(self.initial_q) > 0 or (self.q_table != self.initial_q)
+
+    def _close_untried(self, tried: NDArray[np.bool_]) -> None:
+        kept = self.action_masks & (tried | self._was_told)
+        if (closed := self.action_masks & ~kept & kept.any(axis=1, keepdims=True)).any():
+            self.action_masks[closed], self._masked = False, True
+            self._position.untried = np.flatnonzero(closed)
+
+    def _reopen(self, pairs: NDArray[np.int64]) -> None:
+        self.action_masks.flat[pairs] = True
+        self._masked = not self.action_masks.all()
 
     def _estimate(self, state: int, action: int) -> float:
         return self.q_table[state, action]

@@ -1,6 +1,7 @@
 """`PredictionAgent`: the base of the agents that estimate the state values of a given policy."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,11 @@ from gym_tdmc.compiler.settings import option
 from gym_tdmc.mdp.model import TabularMDP
 from gym_tdmc.spaces import Indexer
 from tdmc_agents.bases.agent import Agent, Tables
+from tdmc_agents.drivers.recorded import Record
 from tdmc_agents.readout.choices import Choices
+
+MOST_UNCOVERED = 0.05
+"""The share of a log's steps that may be in states where it lacks an action of the policy that is being valued."""
 
 
 def greedy_policy_of(model: Any, observations: Indexer, actions: Indexer) -> NDArray[np.int64]:
@@ -98,6 +103,38 @@ class PredictionAgent(Agent):
             yield
         finally:
             self.policy_probabilities[state] = before
+
+    def _ratios(self, states: Any, actions: Any, probabilities: Any) -> Any:
+        own = self.policy_probabilities[states, actions]
+        if np.allclose(own, 1.0 if probabilities is None else probabilities, rtol=1e-6, atol=0):
+            return None  # the policy that is being valued made these steps
+        return self._weigh(own, states, actions, probabilities)
+
+    def _weigh(self, own: NDArray[np.float64], states: Any, actions: Any, probabilities: Any) -> Any:
+        """`_ratios` for steps that another policy made. `own` has the probabilities that this one gives them."""
+        return super()._ratios(states, actions, probabilities)
+
+    def _check_own(self, state: int, action: int) -> None:
+        if self.policy_probabilities[state, action] == 0:
+            raise ValueError(
+                f"In state {state} the policy never takes action {action}, so another one chose it. "
+                "Give the probability that it had there, or give the whole log to learn_from."
+            )
+
+    def _keep_to_tried(self, record: Record) -> None:
+        """No weight makes up for an action that the policy takes and the log lacks."""
+        tried = self.visit_counts > 0
+        tried[record.states, record.actions] = True
+        lacking = (self.policy_probabilities > 0) & ~tried
+        if len(states := record.states[(lacking.sum(axis=1) > 0)[record.states]]):
+            state = int(np.bincount(states).argmax())
+            problem = (
+                f"The log lacks actions that the policy takes, in {len(np.unique(states)):,} of its states: in state "
+                f"{state}, action {lacking[state].argmax()}. It cannot show the values there, or on the way there."
+            )
+            if len(states) > MOST_UNCOVERED * record.n_rows:
+                raise ValueError(f"{problem} Value a policy that keeps to the log's actions, or pass on_policy=True.")
+            warnings.warn(problem, stacklevel=3)
 
     def _greedy_among(self, state: int, mask: NDArray[np.bool_]) -> int:
         with self._offering(state, mask):

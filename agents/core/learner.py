@@ -11,7 +11,7 @@ from gym_tdmc.compiler.struct import Struct
 from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.core.rule import NEVER, Rule
 
-STEPPED, RESET, RESUMED, OBSERVED = range(4)
+STEPPED, RESET, RESUMED = range(3)
 """What a driver can tell `relay`."""
 WAIT, BAD_STATE, BAD_REWARD = -1, -2, -3
 """What `relay` can answer in place of an action."""
@@ -95,7 +95,5 @@ class Learner(Struct):
         if event == RESET:
             self.agent.episode.start(state)
         elif event != RESUMED:
-            if event == OBSERVED and self.agent.episode.length == 0:
-                self.agent.begin_episode()
             self.advance(reward, state, terminated, truncated)
         return WAIT if terminated or truncated or self.paused() else self.act()

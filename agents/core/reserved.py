@@ -12,7 +12,7 @@ F = TypeVar("F")
 HOOKS = ("update", "begin_episode", "end_episode", "notice", "preference", "revise", "replay")
 """What a rule is meant to define."""
 INTERFACE = (
-    *("setup", "learn", "resume", "predict", "observe", "action_probabilities"),
+    *("setup", "learn", "learn_from", "resume", "predict", "observe", "action_probabilities"),
     *("save", "load", "set_env", "revalue", "rest", "dump_logs", "values", "greedy_policy"),
 )
 """What a subclass may extend in plain Python, so long as it is no helper of the rule."""
@@ -24,6 +24,7 @@ FOR_RULES = (
     *(*HOOKS, *TOOLS, "setup", "choose", "fill_chances", "log_chance", "visit", "allocate"),
     *(
         "next_action",
+        "behaviour_chance",
         "random_action",
         "offers",
         "step_size_at",

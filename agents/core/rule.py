@@ -36,6 +36,14 @@ class Episode(Struct):
         """Every choice passes through here, so that the driver of recorded experience can put its own in."""
         return agent.choose(state)
 
+    def chance_taken(self, agent: Any) -> float:
+        agent.fill_chances(self.state)
+        return agent.chances[self.action]
+
+    def weighted(self, step_size: float) -> float:
+        """A step size times pi(A | S) / b(A | S), where another policy b chose the action."""
+        return step_size
+
 
 class Clock(Struct):
     """What turns a run's counts into its progress, and the totals that its logs are made from."""
@@ -115,6 +123,10 @@ class Rule(Struct):
             self.episode.next_action = self.episode.decide(self, next_state)
         return self.episode.next_action
 
+    def behaviour_chance(self) -> float:
+        """The probability with which this step's action was chosen: by the agent, or by whoever made a log."""
+        return self.episode.chance_taken(self)
+
     def step_size(self, state: int, action: int) -> float:
         """The learning rate for this pair, now."""
         return self.step_size_at(self.visit_counts[state, action])
@@ -162,6 +174,9 @@ class Rule(Struct):
 
     def _note_mask(self, state: int, mask: NDArray[np.bool_]) -> None:
         """Take in which actions a state offers."""
+
+    def _reopen(self, pairs: NDArray[np.int64]) -> None:
+        """Offer again these states and actions, each given as `state * n_actions + action`."""
 
     def _make_room(self, steps: int, batch: Batch | None = None) -> int:
         """Grow what must hold this many more steps, in each copy of `batch` too. Returns how many there is room for."""

@@ -88,6 +88,7 @@ class SavedPosition(NamedTuple):
     recipe: dict[str, Any] | None
     next_seed: int | None
     observing: bool
+    untried: NDArray[np.int64] | None
 
 
 def _footprint(env: Any, thorough: bool) -> Any:
@@ -116,6 +117,8 @@ class Position:
         """The seed for the environment's next reset, if that is to have one."""
         self.observing = False
         """Whether the episode in progress came through `observe`, and so is not the environment's."""
+        self.untried: NDArray[np.int64] | None = None
+        """The states and actions that `learn_from` has closed for lack of evidence, until the agent can try them."""
         self.stored: StoredWorld | None = None
         """A state to put the environment in when learning goes on."""
         self.stored_recipe: dict[str, Any] | None = None
@@ -182,13 +185,18 @@ class Position:
         self.stored, self.next_seed = stored, None
 
     def take_over(self, rule: Rule, saved: SavedPosition) -> None:
-        self.stored, self.stored_recipe, self.next_seed, self.observing = saved
+        self.stored, self.stored_recipe, self.next_seed, self.observing, self.untried = saved
         if self.stored is None and not self.observing:
             self.abandon(rule)
 
     def abandon(self, rule: Rule) -> None:
         """Drop the episode in progress."""
         rule.episode.state, self.copies = -1, []
+
+    def reopen(self, rule: Rule) -> None:
+        if self.untried is not None:
+            rule._reopen(self.untried)
+            self.untried = None
 
     def observe(self, rule: Rule, state: int) -> None:
         """Be in a state that the user reports. That starts an episode, unless the last report ended there."""
@@ -288,13 +296,12 @@ class Position:
             return None
 
     def saved(self, rule: Rule) -> SavedPosition:
-        return SavedPosition(self._world(rule), self.recipe, self.next_seed, self.observing)
+        return SavedPosition(self._world(rule), self.recipe, self.next_seed, self.observing, self.untried)
 
     def without_env(self, rule: Rule) -> Position:
         """This position, as saving and loading would give it."""
         position = Position(self.observations, self.actions)
         position.seed = self.seed
-        position.stored, position.stored_recipe, position.next_seed, position.observing = copy.deepcopy(
-            self.saved(rule)
-        )
+        saved = copy.deepcopy(self.saved(rule))
+        position.stored, position.stored_recipe, position.next_seed, position.observing, position.untried = saved
         return position

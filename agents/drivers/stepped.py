@@ -45,12 +45,22 @@ def caller(target: Any, method: str, specialize: bool = False) -> Native | Inter
     return Interpreted(target, method) if target.agent.backend == "python" else Native(target, method, specialize)
 
 
-def _number(reward: Any) -> float:
+def as_reward(reward: Any) -> float:
     """The reward as a float, or NaN if it is no number, which `relay` then refuses."""
     try:
         return float(reward)
     except (TypeError, ValueError):
         return np.nan
+
+
+def state_of_observation(obs: Any, quick_index: Callable[[Any], int], observations: Indexer) -> int:
+    """The number of an observation, or an error if it has none."""
+    try:
+        if 0 <= (state := quick_index(obs)) < observations.size:
+            return state
+    except TypeError:
+        pass
+    return observations.index(obs)
 
 
 def _action_maker(actions: Indexer) -> Callable[[int], Any]:
@@ -93,13 +103,7 @@ class SteppedDriver:
             raise ValueError(f"At step {self.rule.num_timesteps + 1}, {fault}")
 
     def state(self, obs: Any) -> int:
-        """The number of an observation, or an error if it has none."""
-        try:
-            if 0 <= (state := self.index(obs)) < self.n_states:
-                return state
-        except TypeError:
-            pass
-        return self.position.observations.index(obs)
+        return state_of_observation(obs, self.index, self.position.observations)
 
     def note_mask(self, state: int, mask: Any) -> None:
         signature = mask.tobytes() if type(mask) is np.ndarray else None
@@ -114,7 +118,7 @@ class SteppedDriver:
 
     def tell(self, event: int, obs: Any, reward: Any = 0.0, terminated: Any = False, truncated: Any = False) -> int:
         """`relay`, with every check that gives a clear error."""
-        answer = self.relay(event, self.state(obs), _number(reward), bool(terminated), bool(truncated))
+        answer = self.relay(event, self.state(obs), as_reward(reward), bool(terminated), bool(truncated))
         self.refuse(answer, obs, reward)
         return answer
 
@@ -143,7 +147,7 @@ class SteppedDriver:
             try:
                 event = STEPPED, index(obs), float(reward), terminated, truncated
             except (TypeError, ValueError):
-                event = STEPPED, self.state(obs), _number(reward), terminated, truncated
+                event = STEPPED, self.state(obs), as_reward(reward), terminated, truncated
             try:
                 action = relay(event)
             except (OverflowError, StaleKernelError) as error:

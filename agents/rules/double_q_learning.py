@@ -6,7 +6,7 @@ from gym_tdmc.compiler.fields import Table
 from tdmc_agents.bases.combined import Combined
 
 
-class DoubleQLearning(Combined, name="double-q-learning"):
+class DoubleQLearning(Combined, name="double-q-learning", off_policy=True):
     """One table picks the next action and the other values it, which removes the bias of a maximum.
 
     Q1(S, A) <- Q1(S, A) + alpha [R + gamma Q2(S', argmax_a Q1(S', a)) - Q1(S, A)], or the reverse, by a coin toss.

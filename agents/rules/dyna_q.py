@@ -10,7 +10,7 @@ from tdmc_agents.bases.with_model import WithModel
 from tdmc_agents.rules.q_learning import QLearning
 
 
-class DynaQ(WithModel, name="dyna-q"):
+class DynaQ(WithModel, name="dyna-q", off_policy=True):
     """Q-learning from each real step, and then from `planning_steps` steps drawn from the learned model.
 
     With a `bonus` k it is Dyna-Q+: a replayed reward gains k sqrt(steps since the pair was last taken), and an action

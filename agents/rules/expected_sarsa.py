@@ -3,7 +3,7 @@
 from tdmc_agents.bases.control import ControlAgent
 
 
-class ExpectedSARSA(ControlAgent, name="expected-sarsa"):
+class ExpectedSARSA(ControlAgent, name="expected-sarsa", off_policy=True):
     """SARSA without the noise of sampling the next action.
 
     Q(S, A) <- Q(S, A) + alpha [R + gamma sum_a pi(a | S') Q(S', a) - Q(S, A)]

@@ -5,7 +5,7 @@ from tdmc_agents.bases.control import ControlAgent
 from tdmc_agents.bases.whole_episodes import WholeEpisodes
 
 
-class OffPolicyMonteCarlo(WholeEpisodes, ControlAgent, name="off-policy-monte-carlo"):
+class OffPolicyMonteCarlo(WholeEpisodes, ControlAgent, name="off-policy-monte-carlo", off_policy="weighted"):
     """Learns the greedy policy's values from the greedy tail of each episode. From its end backward:
 
     C(S, A) <- C(S, A) + W;  Q(S, A) <- Q(S, A) + W / C(S, A) [G - Q(S, A)];  W <- W / b(A | S)
@@ -19,10 +19,10 @@ class OffPolicyMonteCarlo(WholeEpisodes, ControlAgent, name="off-policy-monte-ca
     """b(A | S) for each step of the episode, as it was when the action was chosen."""
 
     def visit(self, state: int, action: int) -> None:
-        self.fill_chances(state)
-        if self.chances[action] == 0:
+        chance = self.behaviour_chance()
+        if chance == 0:
             raise ValueError("Importance sampling needs actions that the agent's own exploration could have taken")
-        self.behaviour[self.steps.count] = self.chances[action]
+        self.behaviour[self.steps.count] = chance
         ControlAgent.visit(self, state, action)
 
     def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:

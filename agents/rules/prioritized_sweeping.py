@@ -9,7 +9,7 @@ from tdmc_agents.bases.with_model import WithModel
 from tdmc_agents.memory.priority_queue import PriorityQueue
 
 
-class PrioritizedSweeping(WithModel, name="prioritized-sweeping"):
+class PrioritizedSweeping(WithModel, name="prioritized-sweeping", off_policy=True):
     """After each real step, backs up the `planning_steps` pairs whose values disagree most with the learned model.
 
     Q(s, a) <- Q(s, a) + alpha [sum_s' p(s' | s, a) (r(s, a, s') + gamma max_a' Q(s', a')) - Q(s, a)]

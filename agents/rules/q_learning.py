@@ -3,7 +3,7 @@
 from tdmc_agents.bases.control import ControlAgent
 
 
-class QLearning(ControlAgent, name="q-learning"):
+class QLearning(ControlAgent, name="q-learning", off_policy=True):
     """Learns the values of the greedy policy, whatever policy it explores with.
 
     Q(S, A) <- Q(S, A) + alpha [R + gamma max_a Q(S', a) - Q(S, A)]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from gym_tdmc.compiler.fields import Part
 from gym_tdmc.compiler.settings import Setting, SizeSetting
 from tdmc_agents.bases.prediction import PredictionAgent
@@ -16,12 +18,13 @@ class _Lambda(Setting[float]):
         super().__set__(agent, value)
 
 
-class TDPrediction(PredictionAgent, name="td-prediction"):
+class TDPrediction(PredictionAgent, name="td-prediction", off_policy="weighted"):
     """Estimates each state's value from the estimates that follow it.
 
     V(S) <- V(S) + alpha [R + gamma V(S') - V(S)]
 
     With `n_steps` the target is the n-step return. With `lam` the error is shared by accumulating traces.
+    On the steps of another policy b, TD(0) multiplies alpha by pi(A | S) / b(A | S) (equation 7.9).
     """
 
     n_steps = SizeSetting(1)
@@ -51,7 +54,7 @@ class TDPrediction(PredictionAgent, name="td-prediction"):
                 self.v_table[traced] += self.state_step_size(traced) * td_error * traces.values[i]
             traces.decay(self.gamma * self.lam)
         else:
-            self.v_table[state] += self.state_step_size(state) * td_error
+            self.v_table[state] += self.episode.weighted(self.state_step_size(state)) * td_error
         return td_error
 
     def learn_oldest(self, last_state: int, terminated: bool) -> None:
@@ -61,3 +64,15 @@ class TDPrediction(PredictionAgent, name="td-prediction"):
     def end_episode(self, last_state: int, terminated: bool) -> None:
         while self.steps.count:
             self.learn_oldest(last_state, terminated)
+
+    def _weigh(self, own: Any, states: Any, actions: Any, probabilities: Any) -> Any:
+        if self.n_steps > 1 or self.lam > 0:
+            raise ValueError(
+                "TDPrediction weights another policy's steps only with n_steps=1 and lam=0. "
+                "Use those or, if its own policy made the log, pass on_policy=True."
+            )
+        if probabilities is None and np.isin(own, (0, 1)).all():
+            # The steps with the policy's one action share a weight, so its size cannot bias them.
+            probabilities = np.bincount(states, own)[states] / np.bincount(states)[states] + (own == 0)
+        super()._weigh(own, states, actions, probabilities)
+        return own / probabilities

@@ -48,6 +48,12 @@ class ValueIteration(ControlAgent, name="value-iteration"):
         unplanned = np.full(self.n_states, self.budget is None)
         return self._with_experience(choices)._replace(best=best, error=self.tol, untaught=unplanned)
 
+    def _ratios(self, states: Any, actions: Any, probabilities: Any) -> None:
+        raise ValueError(
+            "ValueIteration learns nothing from steps. To plan on a log, make its model the environment: "
+            "ValueIteration(TabularMDP.from_log(log)).learn()."
+        )
+
     def preference(self, state: int, action: int) -> float:
         best = self.q_table[state, self.plan[state]]
         return best if action == self.plan[state] else min(self.q_table[state, action], best - 1e-12 * (1 + abs(best)))

@@ -72,6 +72,7 @@ def write(
     members |= {f"episodes/{name}": getattr(rule.episodes, name) for name in COLUMNS}
     tables = {name: value for name, value in settings.items() if isinstance(value, np.ndarray)}
     members |= {f"settings/{name}": table for name, table in tables.items()}
+    members |= {} if position.untried is None else {"untried": position.untried}
     recipe, model = packed(position.recipe)
     members |= {f"env/{name}": array for name, array in model.items()}
     header = {
@@ -102,7 +103,7 @@ def _check_ranges(members: Mapping[str, Any], n_states: int, n_actions: int) -> 
         **dict.fromkeys(("model.weights", "model.totals"), (0, 2.0**63)),
         **dict.fromkeys(("episode.action", "episode.next_action"), (-1, n_actions - 1)),
         "episode.state": (-1, n_states - 1),
-        "queue.items": (0, n_states * n_actions - 1),
+        **dict.fromkeys(("queue.items", "untried"), (0, n_states * n_actions - 1)),
     }
     for name, (low, high) in ranges.items():
         values = np.ravel(members.get(name, ()))
@@ -179,7 +180,7 @@ class AgentFile:
         seed = seed if seed is None or seed > 2**62 else checked_number("env_seed", seed, int, 0)
         stored = world and StoredWorld(world["class"], world["id"], state)
         recipe = unpacked(self.header["env"], self._section("env/"))
-        return SavedPosition(stored, recipe, seed, bool(self.header["observing"]))
+        return SavedPosition(stored, recipe, seed, bool(self.header["observing"]), self.arrays.get("untried"))
 
     def state_for(self, rule: Rule) -> dict[str, Any]:
         """What `restore` needs: the members by their paths, over the fields of a new agent."""
@@ -188,6 +189,9 @@ class AgentFile:
         world = world if _is_known((self.header["world"] or {}).get("class"), world) else {}
         for section in (members, {name if "." in name else f"world.{name}": value for name, value in world.items()}):
             _check_ranges(section, rule.n_states, rule.n_actions)
+        if "untried" in self.arrays:
+            check_stored("untried", self.arrays["untried"], np.dtype(np.int64))
+            _check_ranges(self.arrays, rule.n_states, rule.n_actions)
         ours: Any = next(base for base in type(rule).__mro__ if is_library(base))
         if unknown := members.keys() - stored_names.values():
             raise ValueError(f"the class has no place for {', '.join(sorted(unknown))}")

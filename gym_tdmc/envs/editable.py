@@ -60,7 +60,7 @@ class EditableP:
             if not edited.terminal[state]:
                 self.P[state][action] = list(self.P[state][int(edited.available[state].argmax())])
         self._snapshot = _copy(self.P)
-        return replace(mdp, **edited.lists._asdict(), masked=edited.masked)
+        return replace(mdp, **edited.lists._asdict(), masked=edited.masked, tries=None)
 
 
 def _copy(P: Transitions) -> dict[int, dict[int, Any]]:

@@ -60,7 +60,10 @@ def model_in(sheet: Sheet, make: Callable[..., M], start: Start | None, version:
         sheet.keep(faulty)
         _refuse_several_models(sheet, probabilities[faulty])
         listed = ", ".join(map(str, sheet.lines(slice(8)))) + (", ..." if len(sheet) > 8 else "")
-        raise ValueError(f"{'lines' if len(sheet) > 1 else 'line'} {listed}: {error}") from None
+        hint = " If this is a log of steps, name that column action_probability." * bool(
+            probabilities[faulty].sum() > 1.1
+        )
+        raise ValueError(f"{'lines' if len(sheet) > 1 else 'line'} {listed}: {error}{hint}") from None
 
 
 def _minus_signs_as_text(cells: Cells) -> Cells:

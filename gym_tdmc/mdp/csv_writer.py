@@ -60,6 +60,7 @@ def _left_out(mdp: Outcomes) -> dict[str, str]:
         "state_space": (not mdp.state_indexer.is_plain, "a space of states, which are written by their numbers"),
         "action_space": (not mdp.action_indexer.is_plain, "a space of actions, which are written by their numbers"),
         "masked": (mdp.masked, "the outcomes of actions that are not offered"),
+        "tries": (mdp.tries is not None, "the number of tries that each action rests on"),
         "lost_probability": (mdp.lost_probability, "the probability that was lost"),
     }
     return {name: words for name, (is_used, words) in fields.items() if is_used}

@@ -25,8 +25,11 @@ from gym_tdmc.mdp.columns import (
 )
 from gym_tdmc.mdp.csv_reader import read_csv
 from gym_tdmc.mdp.csv_writer import write_csv
+from gym_tdmc.mdp.log_labels import Numbering
+from gym_tdmc.mdp.logs import LOG, count_log, read_log
 from gym_tdmc.mdp.maps import GridLayout
 from gym_tdmc.mdp.outcomes import OutcomeLists, Outcomes, space_size
+from gym_tdmc.mdp.sheet import TableSource, open_sheet
 from gym_tdmc.mdp.toy_text import Transitions, read_P, write_P
 
 
@@ -184,6 +187,35 @@ class TabularMDP(Outcomes):
         or else to the first state. A file in any other format is refused.
         """
         return read_csv(cls.from_outcomes, path, start)
+
+    @classmethod
+    def from_log(
+        cls,
+        log: TableSource,
+        env: str | gym.Env[Any, Any] | TabularMDP | None = None,
+        *,
+        start: Start | None = None,
+        state_space: gym.Space[Any] | None = None,
+        action_space: gym.Space[Any] | None = None,
+        dead_end_reward: float | None = None,
+        by_name: bool | None = None,
+    ) -> TabularMDP:
+        """The model that a log's counts give. An action that a state never tried is not offered, and `tries` is kept.
+
+        Args:
+            log: A data frame or a CSV file with a row for each step, and the columns state, action, reward and
+                next_state. `docs/logs.md` has the optional ones.
+            env: An environment, its id or a model, whose spaces and names the log uses and the model gets. With
+                neither it nor a space, labels are numbered as in `from_csv`.
+            start: By default, the shares of the log's episodes that begin in each state.
+            dead_end_reward: What a state is worth in which an episode was cut, and that the log never leaves.
+            by_name: Whether the log has `env`'s names or its observations and actions, where both are numbers.
+        """
+        env = gym.make(env) if isinstance(env, str) else env
+        states = Numbering.of("state", state_space, env, by_name)
+        actions = Numbering.of("action", action_space, env, by_name)
+        with open_sheet(log, LOG) as sheet:
+            return count_log(cls.from_outcomes, read_log(sheet, states, actions), start, dead_end_reward)
 
     @classmethod
     def from_env(cls, env: EnvSource, env_args: Mapping[str, Any] | None = None) -> TabularMDP:

@@ -71,6 +71,8 @@ class Outcomes:
 
     `from_outcomes` fills it in when it is told which pairs are `offered`.
     """
+    tries: NDArray[np.int64] | None = None
+    """In a model that was counted from a log: how many steps each state and action rests on."""
 
     masks_forbid: bool = False
     """Whether other actions are illegal, as under `action_masks()`, so that a random policy does not take them."""
@@ -96,6 +98,9 @@ class Outcomes:
             settle(name, array)
         settle("start", _checked_start(self, terminal))
         settle("masked", _checked_masked(self, terminal))
+        if self.tries is not None:
+            tries = checked_indices(np.ravel(self.tries), "tries", 2**62, self.n_states * self.n_actions)
+            settle("tries", read_only(tries.reshape(self.n_states, self.n_actions), np.int64))
         grid = self.grid
         if grid is not None and (grid.rows * grid.columns, len(grid.moves)) != (self.n_states, self.n_actions):
             raise ValueError(

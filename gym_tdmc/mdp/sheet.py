@@ -52,7 +52,7 @@ class Columns:
     synonyms: Mapping[str, str] = field(default_factory=dict)
     """Other headings for a column, by their `heading_key`."""
     stand_ins: Mapping[str, str] = field(default_factory=dict)
-    """The same, for headings that stand for a column only in a table that lacks it."""
+    """The same, for headings that stand for a column only in a table that lacks it. An earlier one goes first."""
     often_misspelt: Sequence[str] = ()
     """Optional columns that would be lost without a word, so that a heading like theirs is refused."""
     advice: str = ""
@@ -61,8 +61,10 @@ class Columns:
     def named(self, cells: Sequence[Any]) -> list[str]:
         known = {heading_key(column): column for column in (*self.required, *self.optional)} | dict(self.synonyms)
         headings = [known.get(key, key) for key in map(heading_key, cells)]
-        stand_ins = {key: column for key, column in self.stand_ins.items() if column not in headings}
-        return [stand_ins.get(heading, heading) for heading in headings]
+        for key, column in self.stand_ins.items():
+            if column not in headings:
+                headings = [column if heading == key else heading for heading in headings]
+        return headings
 
     def missing(self, headings: Sequence[str]) -> list[str]:
         return [column for column in self.required if column not in headings]
@@ -102,7 +104,7 @@ class CsvFile:
     def __init__(self, path: str | os.PathLike[str], kinds: Sequence[Columns]) -> None:
         data = Path(path).read_bytes()
         lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
-        nearest: tuple[int, int, list[str], Columns] | None = None
+        nearest: tuple[int, int, list[str]] | None = None
         offset = 0
         for self.header_line, text in enumerate(itertools.islice(lines, 100), start=1):
             offset += len(text.encode())
@@ -113,10 +115,10 @@ class CsvFile:
                     self.columns.check(self.headings, f"line {self.header_line}: ")
                     self.body = data[offset:]
                     return
-                if n_missing < (nearest[0] if nearest else len(self.columns.required)):
-                    nearest = n_missing, self.header_line, self.headings, self.columns
+                if self.columns is kinds[0] and n_missing < (nearest[0] if nearest else len(self.columns.required)):
+                    nearest = n_missing, self.header_line, self.headings
         if nearest:
-            nearest[3].check(nearest[2], f"line {nearest[1]}: ")
+            kinds[0].check(nearest[2], f"line {nearest[1]}: ")
         raise ValueError(f"no column of {kinds[0].what} is named in its first lines. {kinds[0].advice}".strip())
 
     def _reader(self, lines: Any) -> Any:

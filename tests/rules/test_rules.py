@@ -46,6 +46,10 @@ class Blank(gym.Env):
     action_space = gym.spaces.Discrete(2)
 
 
+def chance(agent, state, action):
+    return agent.action_probabilities(state)[action] if isinstance(agent, OffPolicyMonteCarlo) else None
+
+
 def fed(algo, steps, q=None, **settings):
     """An agent that has observed steps of the form (state, action, reward, next state, ..., next action)."""
     agent = algo(Blank(), **{"seed": 0, "gamma": 0.5, **settings})
@@ -53,7 +57,8 @@ def fed(algo, steps, q=None, **settings):
         agent.q_table = q
     for state, action, reward, next_state, *rest in steps:
         next_action = rest[0] if rest and rest[0] != "cut" else None
-        agent.observe(state, action, reward, next_state, next_state == END, "cut" in rest, next_action)
+        step = state, action, reward, next_state, next_state == END, "cut" in rest, next_action
+        agent.observe(*step, probability=chance(agent, state, action))
     return agent
 
 
@@ -223,7 +228,7 @@ def test_truncation_bootstraps_and_termination_does_not(name, terminated, expect
         agent.q_tables[:, A] = 0
     elif name != "actor-critic" and isinstance(agent, ControlAgent):
         agent.q_table[A] = 0 if name != "hybrid" else 10
-    agent.observe(A, 0, 1, B, terminated, not terminated)
+    agent.observe(A, 0, 1, B, terminated, not terminated, probability=chance(agent, A, 0))
     tables = {"double-q-learning": lambda: agent.q_tables[:, A, 0].max(), "actor-critic": lambda: agent.values[A]}
     learned = tables.get(name, lambda: agent.q_table[A, 0] if isinstance(agent, ControlAgent) else agent.values[A])()
     assert learned == pytest.approx(expected)
