@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import peers
+from recorded import logs
 from timing import Row, best, duration, once, python, rate
 
 from gym_tdmc import Discretize, TabularEnv, TabularMDP
@@ -119,4 +120,4 @@ def others() -> Iterator[Row]:
             yield f"`tdmc {line.replace(folder + '/', '')}`", duration(seconds)
 
 
-SECTIONS = {f.__name__: f for f in (sizes, agents, others)}
+SECTIONS = {f.__name__: f for f in (sizes, agents, logs, others)}

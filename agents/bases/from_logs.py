@@ -148,7 +148,7 @@ class FromLogs(Logged):
             self._study(self.env)
         if not on_policy:
             self._keep_to_tried(record)
-        self._position.abandon(self)
+        self._position.step_aside(self)
         if reset_num_timesteps:
             self.num_timesteps, self.num_episodes, self.episodes = 0, 0, Episodes()
         self._set_budget(Budget.of(passes * record.n_rows, None, self.num_timesteps))

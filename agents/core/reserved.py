@@ -36,7 +36,7 @@ FOR_RULES = (
     ),
 )
 """What is for the author of a rule, and no use to an agent's user."""
-MACHINERY = ("name", "_keywords", "_fields", "_blank")
+MACHINERY = ("name", "_keywords", "_fields", "_blank", "_off_policy")
 """What every class is given as it is made."""
 
 

@@ -193,6 +193,11 @@ class Position:
         """Drop the episode in progress."""
         rule.episode.state, self.copies = -1, []
 
+    def step_aside(self, rule: Rule) -> None:
+        """Drop the episode for other experience, and keep the environment's random stream for a saved copy."""
+        self.stored = self._world(rule)
+        self.abandon(rule)
+
     def reopen(self, rule: Rule) -> None:
         if self.untried is not None:
             rule._reopen(self.untried)

@@ -178,8 +178,8 @@ def _refuse_a_model(sheet: Sheet, log: Log) -> None:
         sums_to_one = (chances < 1).any() and np.abs(np.bincount(pairs, chances) - 1).max() < 0.05
         if sums_to_one or heading in ("p", "prob") or difflib.get_close_matches(heading, ["probability"], 1, 0.8):
             raise ValueError(
-                f"the header has no column probability, and {heading!r} looks like one. For a model, name it "
-                "probability. In a log, the logger's chance of its action is action_probability."
+                f"the column {heading!r} looks like a model's probabilities. For a model, name the columns "
+                f"{', '.join(MODEL.required)}. In a log, the logger's chance of its action is action_probability."
             )
 
 

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+from recording import Blank, Fickle, Tape, assert_same_tables, lived, steady, task
 
 from gym_tdmc import TabularEnv, TabularMDP
 from tdmc_agents import (
@@ -27,7 +28,6 @@ from tdmc_agents import (
     VisitCount,
     solve,
 )
-from tests.drivers.test_recorded import Blank, Fickle, Tape, assert_same_tables, lived, steady, task
 
 COLUMNS = ["state", "action", "reward", "next_state", "terminated", "truncated"]
 RIGHT_ON_ANY_LOG = {
@@ -45,7 +45,10 @@ def log_of(record):
     return pd.DataFrame({column: getattr(record, name) for column, name in zip(COLUMNS, names, strict=True)})
 
 
-@pytest.mark.parametrize("algo", [*(each for each in ALGORITHMS.values() if each.tabular), Fickle])
+LEARNERS = [algo for algo in ALGORITHMS.values() if algo.tabular and algo is not ValueIteration]
+
+
+@pytest.mark.parametrize("algo", [*LEARNERS, Fickle])
 def test_every_agent_repeats_its_run_from_its_log_and_by_observing(algo, monkeypatch):
     agent, record, chances = lived(algo, monkeypatch, **steady(algo))
     chosen, settings = chances[np.arange(record.n_rows), record.actions], {**steady(algo), "backend": "python"}
@@ -74,12 +77,12 @@ def test_a_compiled_replay_of_a_file_follows_the_schedules_of_the_run(algo, tmp_
 
 def test_passes_reach_the_solution_of_the_counted_model():
     QLearning(tape := Tape(gym.make("CliffWalking-v1", max_episode_steps=50)), seed=0).learn(3000)
-    log = frame(tape.rows)
+    log = frame(tape.rows).query("state % 3 > 0 or action < 3")
     agent = QLearning("CliffWalking-v1", gamma=0.9, learning_rate=1).learn_from(log, passes=60)
     mdp = TabularMDP.from_log(log, "CliffWalking-v1", dead_end_reward=0)
     assert (mdp.tries[~mdp.terminal] == 0).any()
     assert agent.values[~mdp.terminal] == pytest.approx(solve(mdp, 0.9).values[~mdp.terminal], abs=1e-6)
-    assert agent.num_timesteps == 180_000
+    assert agent.num_timesteps == 60 * len(log)
 
 
 LOSSES = [(0, 2, -1.0, 1, False), (1, 1, -5.0, 2, True)]

@@ -194,7 +194,7 @@ def test_a_frames_fault_is_named_by_its_label():
 @pytest.mark.parametrize("heading", ["p", "probabilty", "chance"])
 def test_a_model_with_another_heading_is_not_taken_for_a_log(saved, heading):
     text = f"state,action,next_state,{heading},reward\na,go,a,0.9,0\na,go,b,0.1,1\n"
-    with pytest.raises(ValueError, match="For a model, name it probability"):
+    with pytest.raises(ValueError, match="For a model, name the columns"):
         make_env(saved(text))
     assert make_env(saved(text.replace(f",{heading},", ",probability,"))).mdp.probabilities.tolist() == [0.9, 0.1]
 
