@@ -150,7 +150,16 @@ class Softmax(Exploration):
     parameter = "beta"
 
     def fill_chances(self, agent: Any, state: int) -> None:
-        beta, best, total = self.level(agent, state), self.top(agent, state)[0], 0.0
+        beta = self.level(agent, state)
+        if (
+            agent.n_actions == 2 and not agent._masked
+        ):  # the same bits, with one exponential and no branch to mispredict
+            lead = self.score(agent, state, 0) - self.score(agent, state, 1)
+            lesser = math.exp(beta * -abs(lead))
+            agent.chances[0] = (1.0 if lead > 0 else lesser) / (1 + lesser)
+            agent.chances[1] = (lesser if lead > 0 else 1.0) / (1 + lesser)
+            return
+        best, total = self.top(agent, state)[0], 0.0
         for action in range(agent.n_actions):
             gap = self.score(agent, state, action) - best
             agent.chances[action] = math.exp(beta * gap) if agent.offers(state, action) else 0.0

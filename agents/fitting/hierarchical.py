@@ -21,7 +21,7 @@ import numpy as np
 
 from tdmc_agents.fitting.crew import Columns, Crew
 from tdmc_agents.fitting.fits import FitWarning
-from tdmc_agents.fitting.laplace import curvature, errors_of
+from tdmc_agents.fitting.laplace import covariances_under_group, curvature, errors_of
 from tdmc_agents.fitting.likelihood import Likelihood
 from tdmc_agents.fitting.parameters import Array, Normal, Parameter
 from tdmc_agents.fitting.search import AGREEMENT, Posterior, climb, peaks
@@ -49,12 +49,10 @@ def _searched(likelihood: Likelihood, parameters: Sequence[Parameter], starts: i
 def _expectation(likelihood: Likelihood, parameters: Sequence[Parameter], points: Array, curvatures: Array) -> Columns:
     posterior = Posterior(likelihood, parameters, {})
     points, heights = climb(posterior, np.arange(len(points)), points, 1e-7, curvatures)
-    # In no direction is a subject taken to be less certain than the group alone makes them.
-    sds = np.array([each.prior.sd for each in parameters])
-    relative = np.nan_to_num(curvature(posterior, points) * np.outer(sds, sds), posinf=0, neginf=0)
-    sizes, directions = np.linalg.eigh(relative)
-    relative = (directions * np.maximum(sizes, 1)[:, None]) @ directions.transpose(0, 2, 1)
-    return {"points": points, "heights": heights, "curvatures": relative / np.outer(sds, sds)}
+    covariances = covariances_under_group(
+        curvature(posterior, points), np.array([each.prior.sd for each in parameters])
+    )
+    return {"points": points, "heights": heights, "curvatures": np.linalg.inv(covariances)}
 
 
 def _information(curvatures: Array, sds: Array) -> Array:

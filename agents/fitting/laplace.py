@@ -49,6 +49,12 @@ def errors_of(curvatures: Array, on_bound: NDArray[np.bool_]) -> tuple[Array, ND
     return np.where(unknown, np.nan, np.sqrt(variances)), verdicts
 
 
+def covariances_under_group(curvatures: Array, sds: Array) -> Array:
+    """Each subject's posterior covariance, which in no direction is taken to exceed that of the group's prior."""
+    sizes, directions = np.linalg.eigh(np.nan_to_num(curvatures * np.outer(sds, sds), posinf=0, neginf=0))
+    return (directions / np.maximum(sizes, 1)[:, None]) @ directions.transpose(0, 2, 1) * np.outer(sds, sds)
+
+
 def laplace(heights: Array, curvatures: Array) -> Array:
     """NaN where the Hessian is bad."""
     n, k = curvatures.shape[:2]

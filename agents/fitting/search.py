@@ -113,7 +113,7 @@ def finish(posterior: Posterior, place: int, point: Array, height: float) -> tup
             return (costs[0] if np.isfinite(costs[0]) else 100 - height), np.zeros(len(at))
         return costs[0], (costs[1:] - costs[0]) / steps[0]
 
-    bounds, options = Bounds(posterior.low, posterior.high), {"gtol": 1e-3, "ftol": 1e-10}
+    bounds, options = Bounds(posterior.low, posterior.high), {"gtol": 1e-4, "ftol": 1e-10}
     found = minimize(cost, point, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return (found.x, -found.fun) if -found.fun > height else (point, height)
 
