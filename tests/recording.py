@@ -64,7 +64,8 @@ def lived(algo, monkeypatch, **settings):
 
 
 def steady(algo):
-    return {"seed": 3, **({"exploration": Softmax(1.5)} if issubclass(algo, ControlAgent) else {})}
+    settings = {"seed": 3, "exploration": Softmax(1.5), "planning_steps": 5}
+    return {name: value for name, value in settings.items() if name in algo._keywords}
 
 
 def assert_same_tables(one, other):

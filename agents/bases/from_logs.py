@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any, ClassVar, Self
 
@@ -10,13 +11,14 @@ from numpy.typing import NDArray
 
 from gym_tdmc.checks import checked_number
 from gym_tdmc.mdp.log_labels import Numbering
-from gym_tdmc.mdp.logs import LOG, Choosing, Log, read_choosing, read_log
+from gym_tdmc.mdp.log_reader import LOG, Choosing, Log, read_choosing, read_log
 from gym_tdmc.mdp.sheet import TableSource, open_sheet
 from tdmc_agents.bases.logged import Logged
 from tdmc_agents.core.budget import Budget
+from tdmc_agents.core.covariate import Covariate
 from tdmc_agents.core.episodes import Episodes
 from tdmc_agents.drivers.observed import ObservedDriver
-from tdmc_agents.drivers.recorded import Record
+from tdmc_agents.drivers.recorded import Record, playback_for
 from tdmc_agents.drivers.weighted import WeightedPlayback, step_weights
 
 LEARNING_HOOKS = {"update", "end_episode", "visit", "replay"}
@@ -133,14 +135,13 @@ class FromLogs(Logged):
         """
         passes, on_policy = checked_number("passes", passes, int, 1), checked_number("on_policy", on_policy, bool)
         self._check_hooks()
-        steps, choosing = self._read(log, by_name)
-        record = _record(self.n_actions, steps, choosing)
+        record, probabilities = self._read(log, by_name)
         weights: Any = ()
-        if not on_policy and (ratios := self._ratios(steps.states, steps.actions, choosing.probabilities)) is not None:
+        if not on_policy and (ratios := self._ratios(record.states, record.actions, probabilities)) is not None:
             largest = np.zeros(self.n_states)
-            np.maximum.at(largest, steps.states, ratios)
-            chances = np.ones(len(ratios)) if choosing.probabilities is None else choosing.probabilities
-            weights = step_weights(chances, ratios, largest[steps.states])
+            np.maximum.at(largest, record.states, ratios)
+            chances = np.ones(len(ratios)) if probabilities is None else probabilities
+            weights = step_weights(chances, ratios, largest[record.states])
 
         self._position.reopen(self)
         self._reconcile()
@@ -153,12 +154,15 @@ class FromLogs(Logged):
             self.num_timesteps, self.num_episodes, self.episodes = 0, 0, Episodes()
         self._set_budget(Budget.of(passes * record.n_rows, None, self.num_timesteps))
         self.last_backend = "python" if self.backend == "python" else "compiled"
-        playback = WeightedPlayback(self, record, weights)
+        playback = playback_for(record.covariate_names, WeightedPlayback)(self, record, weights)
+        in_environment = {name: getattr(self, name) for name in record.covariate_names}
         try:
             for _ in range(passes):
                 playback.play()
         finally:
             self._note_tables()
+            for name, value in in_environment.items():
+                setattr(self, name, value)
         if on_policy:
             self._close_untried(self.visit_counts > 0)
         return self
@@ -166,21 +170,24 @@ class FromLogs(Logged):
     def _close_untried(self, tried: NDArray[np.bool_]) -> None:
         """Stop offering the actions of which nothing is known, in the states where something is known of another."""
 
-    def _read(self, log: TableSource, by_name: bool | None) -> tuple[Log, Choosing]:
+    def _read(self, log: TableSource, by_name: bool | None) -> tuple[Record, Reals | None]:
         coordinates = self._coordinates
         states = Numbering(self._observations, coordinates.state_names, by_name)
         actions = Numbering(self._actions, coordinates.action_names, by_name)
         is_left = self.visit_counts.any(axis=1) | (coordinates.mdp is not None and ~coordinates.standing[0])
-        with open_sheet(log, LOG) as sheet:
+        read = [name for name, field in self._fields.items() if isinstance(field, Covariate)]
+        with open_sheet(log, dataclasses.replace(LOG, required=[*LOG.required, *read])) as sheet:
             steps = read_log(sheet, states, actions, is_left)
             sheet.refuse(
                 steps.counts != 1,
                 lambda _: "a count gives no order of steps to learn in. Plan on TabularMDP.from_log, which reads it.",
             )
-            return steps, read_choosing(sheet, steps, self._honours_masks)
+            choosing = read_choosing(sheet, steps, self._honours_masks)
+            covariates = {name: sheet.numbers(name, words={"true": 1, "false": 0})[0] for name in read}
+        return _record(self.n_actions, steps, choosing, covariates), choosing.probabilities
 
 
-def _record(n_actions: int, log: Log, choosing: Choosing) -> Record:
+def _record(n_actions: int, log: Log, choosing: Choosing, covariates: dict[str, Reals]) -> Record:
     masks, next_masks = choosing.masks, choosing.next_masks
     if next_masks is not None:
         if masks is None:
@@ -188,4 +195,6 @@ def _record(n_actions: int, log: Log, choosing: Choosing) -> Record:
             masks[1:] = next_masks[:-1] & (log.next_states[:-1] == log.states[1:])[:, None]
         next_masks = next_masks & ~log.terminated[:, None]
     steps = log.states, log.actions, log.rewards, log.next_states, log.terminated, log.truncated
-    return Record(n_actions, *steps, next_actions=choosing.next_actions, masks=masks, next_masks=next_masks)
+    return Record(
+        n_actions, *steps, next_actions=choosing.next_actions, masks=masks, next_masks=next_masks, covariates=covariates
+    )

@@ -249,14 +249,14 @@ class Playback(Learner):
 
 
 @functools.cache
-def playback_for(covariate_names: tuple[str, ...]) -> type[Playback]:
+def playback_for(covariate_names: tuple[str, ...], base: type[Playback] = Playback) -> Any:
     """Compiled code can set a field only by a name that is spelled out, so the method that does is written here."""
     if not covariate_names:
-        return Playback
+        return base
     lines = [f"self.agent.{name} = self.record.covariates[row, {i}]" for i, name in enumerate(covariate_names)]
     body: dict[str, Any] = {}
     exec(f"def show_covariates(self, row): {'; '.join(lines)}", {"__name__": __name__}, body)
-    return type(f"Playback_{'_'.join(covariate_names)}", (Playback,), {**body, "__module__": __name__})
+    return type(f"{base.__name__}_{'_'.join(covariate_names)}", (base,), {**body, "__module__": __name__})
 
 
 def _changing_arrays(batch: Batch) -> Iterator[NDArray[Any]]:

@@ -26,7 +26,8 @@ from gym_tdmc.mdp.columns import (
 from gym_tdmc.mdp.csv_reader import read_csv
 from gym_tdmc.mdp.csv_writer import write_csv
 from gym_tdmc.mdp.log_labels import Numbering
-from gym_tdmc.mdp.logs import LOG, count_log, read_log
+from gym_tdmc.mdp.log_reader import LOG, read_log
+from gym_tdmc.mdp.logs import count_log
 from gym_tdmc.mdp.maps import GridLayout
 from gym_tdmc.mdp.outcomes import OutcomeLists, Outcomes, space_size
 from gym_tdmc.mdp.sheet import TableSource, open_sheet

@@ -14,6 +14,7 @@ from tdmc_agents import (
     ALGORITHMS,
     SARSA,
     ControlAgent,
+    Covariate,
     DynaQ,
     ExpectedSARSA,
     Hybrid,
@@ -202,6 +203,21 @@ def test_a_users_rule_refuses_until_it_says_that_it_need_not():
         type("Vague", (ControlAgent,), {}, off_policy="yes")
 
 
+def test_a_rule_reads_its_covariates_from_the_log():
+    class Staked(ControlAgent, off_policy=True):
+        stake_size = Covariate(1.0)
+
+        def update(self, state, action, reward, next_state, terminated):
+            self.q_table[state, action] = self.stake_size * reward
+            return 0.0
+
+    agent = Staked(Blank(), backend="python")
+    with pytest.raises(ValueError, match="no column stake_size"):
+        agent.learn_from(frame(LOSSES))
+    assert agent.learn_from(frame(LOSSES, StakeSize=[2, 3])).values[:2].tolist() == [-2, -15]
+    assert agent.stake_size == 1
+
+
 def forks(n):
     """0 leads to 1 or 2. There action 0 pays 1 and 0, and action 1 pays -1. The logger's odds differ between them."""
     rng, rows = np.random.default_rng(0), []
@@ -213,6 +229,7 @@ def forks(n):
     return pd.DataFrame(rows, columns=[*COLUMNS, "probability"])
 
 
+@pytest.mark.slow
 def test_monte_carlo_weights_by_the_loggers_probabilities():
     log = forks(20_000)
     assert OffPolicyMonteCarlo(Blank(), gamma=1).learn_from(log).q_table[0, 0] == pytest.approx(0.5, abs=0.03)
