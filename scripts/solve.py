@@ -185,7 +185,7 @@ def main(
 ) -> None:
     """Find the optimal policy exactly, with no learning.
 
-    ENV_OR_CSV is the id of an environment that has a table of transitions, or a CSV file with the columns state,
+    ENV_OR_CSV is the id of a finite environment, module:name for your own, or a CSV file with the columns state,
     action, next_state, probability and reward. A file without probability is a log of steps, which are counted.
 
     \b

@@ -75,6 +75,10 @@ class Branches:
         self.lost = 0.0
         """The most probability that one distribution has lost."""
         self.draw_anew: Callable[[Weights], int] = self._first_value
+        self.most_runs = {"reset": MOST_RUNS, "step": MOST_RUNS}
+        self.on_many_runs: Callable[[], None] = lambda: None
+        """It is called now and then within a distribution that has many."""
+        self.method = "reset"
         self._was_cut, self._next_estimate = False, 0
         self._patience: dict[str, float] = {}
         """How many runs of each method are made before rejection loops are looked for."""
@@ -123,7 +127,8 @@ class Branches:
 
     def distribution(self, run: Run, method: str) -> dict[Any, float]:
         """The probability of each result of `run`, which calls the environment's `method`."""
-        patience, self._next_estimate = self._patience.get(method, 300), self.runs + ESTIMATED_AFTER
+        self.method, self._next_estimate = method, self.runs + 1000
+        patience = min(self._patience.get(method, 300), self.most_runs[method])
         found = self._plainly(run, patience) if patience else None
         if found is None:
             if patience and self._is_plainly_vast(run):
@@ -133,7 +138,7 @@ class Branches:
                 if found is None:
                     found, has_loops = RejectionLoops(self, run, method, probes).distribution()
             self._patience[method] = 0 if has_loops else max(patience, 300, 2 * (self.runs - before))
-        if found is None and (found := self._plainly(run, MOST_RUNS)) is None:
+        if found is None and (found := self._plainly(run, self.most_runs[method])) is None:
             raise self.too_many(run, method)
         if self._was_cut:
             total = math.fsum(found.values())
@@ -146,30 +151,28 @@ class Branches:
         found: dict[Any, float] = {}
         trail = self.trail = []
         self.draw_anew, self._was_cut, runs = self._first_value, False, 0
-        try:
-            while (runs := runs + 1) <= most:
-                self.depth = 0
-                try:
-                    result = run()
-                except Abandoned:
-                    self.check_repeated(self.depth - 1)
-                else:
-                    if not trail:
-                        return {result: 1.0}
-                    if self.depth != len(trail):
-                        self.check_repeated(self.depth)
-                    last = trail[-1]
-                    found[result] = found.get(result, 0.0) + last.chance * last.weights[last.index]
-                    if (index := next(last.left, None)) is not None:
-                        last.index = index
-                        continue
-                if not self._advance():
-                    return found
-                if runs > MOST_DRAWS and self.is_hopeless(runs):
-                    break
-            return None
-        finally:
-            self.runs += runs
+        while (runs := runs + 1) <= most:
+            self.depth = 0
+            self.runs += 1
+            if self.runs >= self._next_estimate and self.is_hopeless(runs):
+                break
+            try:
+                result = run()
+            except Abandoned:
+                self.check_repeated(self.depth - 1)
+            else:
+                if not trail:
+                    return {result: 1.0}
+                if self.depth != len(trail):
+                    self.check_repeated(self.depth)
+                last = trail[-1]
+                found[result] = found.get(result, 0.0) + last.chance * last.weights[last.index]
+                if (index := next(last.left, None)) is not None:
+                    last.index = index
+                    continue
+            if not self._advance():
+                return found
+        return None
 
     def check_repeated(self, depth: int) -> None:
         if depth < len(self.trail):
@@ -196,15 +199,16 @@ class Branches:
 
     def is_hopeless(self, runs: int) -> bool:
         """Whether the runs so far are too small a share of the tree, both by its breadth and by probability."""
-        if self.runs + runs < self._next_estimate:
+        if self.runs < self._next_estimate:
             return False
-        self._next_estimate = self.runs + runs + ESTIMATED_AFTER
+        self._next_estimate = self.runs + 1000
+        self.on_many_runs()
         breadth, width, chance = 0.0, 1.0, 0.0
         for draw in self.trail:
             width /= len(draw.weights)
             breadth += width * draw.index
             chance += draw.chance * sum(draw.weights[: draw.index])
-        return runs > 2 * MOST_RUNS * max(breadth, chance)
+        return runs > max(ESTIMATED_AFTER, 2 * self.most_runs[self.method] * max(breadth, chance))
 
     def too_many(self, run: Run, method: str) -> Refusal:
         lines: list[str] = []
@@ -217,8 +221,9 @@ class Branches:
 
         self.repeat(run, [], note)
         return Refusal(
-            f"the draws of one call of {method} can fall in more than {MOST_RUNS:,} ways, at "
-            + " and at ".join(islice(dict.fromkeys(lines), 3))
+            f"the draws of one call of {method} can fall in more than {self.most_runs[method]:,} ways, at "
+            + " and at ".join(islice(dict.fromkeys(lines), 3)),
+            "Draw fewer numbers, such as one binomial for many coins.",
         )
 
     def path(self) -> list[Choice]:
@@ -263,7 +268,7 @@ class RejectionLoops:
         branches.draw_anew, branches._was_cut = self._draw_anew, False
         firsts: list[int] = []
         """Where the leaves under each draw of the trail begin."""
-        for runs in range(1, MOST_RUNS):
+        for runs in range(1, branches.most_runs[self.method]):
             result = self._next_result()
             firsts += [len(self.leaves)] * (len(trail) - len(firsts))
             if result is not None:

@@ -8,19 +8,15 @@ from typing import Any
 
 from gym_tdmc.any_env.interface import reset
 from gym_tdmc.tabulating.memory import Snapshot, restore
-from gym_tdmc.tabulating.refusals import Refusal, listed
+from gym_tdmc.tabulating.refusals import Refusal, StartAgain, listed
 from gym_tdmc.tabulating.replica import Replica, State
 from gym_tdmc.tabulating.transitions import Transition, truncations
 from gym_tdmc.tabulating.unknown import MayMatter
-from gym_tdmc.tabulating.values import MISSING, put
+from gym_tdmc.tabulating.values import MISSING
 
 LONGEST = 1_000_000
 """The most steps that are taken to see an environment's own limit."""
 ADVICE = "Return terminated where an episode is over, and leave the time limit to gymnasium.wrappers.TimeLimit."
-
-
-class StartAgain(BaseException):
-    """Something has been learned about the environment's attributes, without which the search so far is of no use."""
 
 
 class Clock:
@@ -102,13 +98,14 @@ class Clock:
                     raise
         restore(self.beginning)
         element = replica.actions.element(action)
+        branches.method = "reset"
         branches.sample(lambda: reset(replica.env), [], seed=0)
         for steps in range(1, int(min(LONGEST, replica.limit)) + 1):
             values = [(path, memory.value(path)) for path in replica.unknowns]
             restore(state.snapshot)
             for path, value in values:
-                if value is not MISSING and (holder := memory.holder(path)) is not None:
-                    put(holder, path[-1], value)
+                if value is not MISSING:
+                    memory.assign(path, value)
             try:
                 result = branches.repeat(lambda: replica.env.step(element), ways[0])
             except Exception:  # it needs its attributes to fit together

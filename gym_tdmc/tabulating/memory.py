@@ -1,4 +1,4 @@
-"""`Memory`: the attributes of an environment's layers, split into those that change and those that do not.
+"""`Memory`: the attributes of an environment's layers and the globals that it names, split by whether they change.
 
 Only the variables are read and put back around each run, so a large table costs nothing. The split starts as a guess
 from the code, and all else is watched. If any of that changes, it becomes a variable and the search starts again.
@@ -7,6 +7,7 @@ from the code, and all else is watched. If any of that changes, it becomes a var
 from __future__ import annotations
 
 import array
+import contextlib
 import dis
 import functools
 import operator
@@ -21,7 +22,8 @@ from gym_tdmc.any_env.attributes import BOOKKEEPING, assigned_by
 from gym_tdmc.any_env.randomness import GENERATORS, GLOBAL_GENERATORS
 from gym_tdmc.any_env.registry import in_library
 from gym_tdmc.any_env.uses import READ, paths_used
-from gym_tdmc.tabulating.refusals import Refusal
+from gym_tdmc.tabulating.outside import namespaces
+from gym_tdmc.tabulating.refusals import USE_FOLLOWED, Refusal
 from gym_tdmc.tabulating.unknown import Path, Unknown
 from gym_tdmc.tabulating.values import (
     ATOMS,
@@ -30,8 +32,10 @@ from gym_tdmc.tabulating.values import (
     Freezer,
     Restorer,
     differences,
+    frame_contents,
     generator_state,
     parts,
+    put,
     restorers,
 )
 
@@ -51,6 +55,8 @@ def _content(value: Any) -> Any:
         return bytes(value) if isinstance(value, bytearray) else value.tobytes()
     if isinstance(value, GENERATORS):
         return (generator_state(value),)
+    if (in_frame := frame_contents(value)) is not None:
+        return in_frame
     if isinstance(value, list | set | deque):
         return list(value)
     held = parts(value) or {}
@@ -69,7 +75,8 @@ def _alters_itself(cls: Any) -> bool:
 
 class Memory:
     def __init__(self, layers: list[Any], stand_ins: list[Any]) -> None:
-        self.layers, self.dicts = layers, [vars(layer) for layer in layers]
+        self.layers = layers
+        self.dicts: list[Any] = [*map(vars, layers), *namespaces(layers)]
         self.roots = {
             (number, name)
             for number, layer in enumerate(layers)
@@ -85,7 +92,7 @@ class Memory:
         self.freeze = Freezer(self.constants)
         self._first = [dict(each) for each in self.dicts]
         self._contents = {key: _content(each) for key, each in self.objects.items() if type(each) is not tuple}
-        self._beginning = [call for each in (*self.dicts, *self.objects.values()) for call in restorers(each)]
+        self._restorers = {key: restorers(each) for key, each in self.objects.items()}
         self.watching_cost = sum(1 + len(content) // 100 for content in self._contents.values())
         self._make_variable(list(self._likely_to_change()))
 
@@ -93,7 +100,7 @@ class Memory:
         """The objects that some code alters, in attributes small enough to read after every run."""
         sizes = Counter(path[:2] for path in self.paths.values())
         uses = [paths_used(layer.__class__, "reset", "step") for layer in self.layers]
-        altered = [{use.path[0] for use in each if use.alters} for each in uses]
+        altered = [{use.path[0] for use in each if use.alters} for each in uses] + [set()] * len(self.dicts)
         for key, path in self.paths.items():
             if sizes[path[:2]] <= SMALL and not isinstance(value := self.objects[key], GENERATORS):
                 if isinstance(value, types.FunctionType):
@@ -121,7 +128,7 @@ class Memory:
                 waiting += [(id(value), (*path, key), part) for key, part in held if type(part) not in ATOMS]
 
     def _check_restorable(self, path: Path, value: Any) -> None:
-        if isinstance(value, Iterator) and not hasattr(value, "__dict__"):
+        if path[0] < len(self.layers) and isinstance(value, Iterator) and not hasattr(value, "__dict__"):
             raise Refusal(
                 f"its attribute {self.name(path)!r} is an iterator, whose place cannot be copied and put back",
                 "Keep a list and an index instead.",
@@ -130,21 +137,24 @@ class Memory:
     def name(self, path: Path) -> str:
         """As in `state=[...]`. It starts with the class if a layer further in has an attribute of that name."""
         number, *keys = path
-        is_hidden = any(keys[0] in attributes for attributes in self.dicts[number + 1 :])
-        return ".".join(map(str, [type(self.layers[number]).__name__] * is_hidden + keys))
-
-    def holder(self, path: Path) -> Any:
-        """What holds the value at the end of a path, or None if that is missing or never changes."""
-        holder = self.dicts[path[0]]
-        for key in path[1:-1]:
-            holder = (parts(holder) or {}).get(key)
-        return None if id(holder) in self.constants else holder
+        is_hidden = any(keys[0] in vars(layer) for layer in self.layers[number + 1 :])
+        return ".".join(map(str, [type(self.layers[number]).__name__, *keys] if is_hidden else keys))
 
     def value(self, path: Path) -> Any:
-        value = self.dicts[path[0]]
-        for key in path[1:]:
+        value = self.dicts[path[0]].get(path[1], MISSING)
+        for key in path[2:]:
             value = (parts(value) or {}).get(key, MISSING)
         return value
+
+    def assign(self, path: Path, value: Any) -> None:
+        """Nothing happens if the path leads through something that is missing or never changes."""
+        if len(path) == 2:
+            put(self.dicts[path[0]], path[1], value)
+        elif isinstance(holder := self.value(path[:-1]), tuple):
+            items = (value if index == path[-1] else item for index, item in enumerate(holder))
+            self.assign(path[:-1], getattr(holder, "_make", tuple)(items))
+        elif path[-1] in (parts(holder) or ()) and id(holder) not in self.constants:
+            put(holder, path[-1], value)
 
     def read(self) -> tuple[Any, ...]:
         """The variables, frozen."""
@@ -193,7 +203,7 @@ class Memory:
             and name not in NO_STATE
             and (number, name) not in self.roots
         ]
-        waiting += [key for key, before in self._contents.items() if not _is_same(before, _content(self.objects[key]))]
+        waiting += self._changed()
         self._make_variable(waiting)
         return bool(waiting)
 
@@ -211,12 +221,25 @@ class Memory:
         self.places = [(self.dicts[number], name) for number, name in self.variables]
 
     def close(self) -> None:
-        """Put all back as it was at first. A copy shares the objects of modules and classes with its original."""
-        restore(self._beginning)
+        """Put all back as it was at first."""
+        for first, now in zip(self._first, self.dicts, strict=True):
+            for name in first.keys() | now.keys():
+                if first.get(name, MISSING) is not now.get(name, MISSING):
+                    put(now, name, first.get(name, MISSING))
+        for key in [*(self.objects.keys() - self.constants.keys()), *self._changed()]:
+            restore(self._restorers[key])
+
+    def _changed(self) -> list[int]:
+        return [key for key, before in self._contents.items() if not _is_same(before, _content(self.objects[key]))]
+
+
+def undoing(layers: list[Any]) -> contextlib.AbstractContextManager[Any]:
+    """Whatever is done inside to a copy, and to the modules and classes that it shares, is undone."""
+    return contextlib.closing(Memory(layers, []))
 
 
 def foreign_generator(name: str) -> Refusal:
     return Refusal(
         f"its attribute {name!r} is a random generator of its own, whose draws cannot be followed",
-        "Draw from self.np_random, np.random or random instead.",
+        USE_FOLLOWED,
     )

@@ -85,6 +85,9 @@ def _model(found: Search) -> TabularMDP:
     (states, described), actions = _states(found), found.replica.actions
     n_states = Indexer(described["state_space"]).size
     pairs = [(number, action, each) for number, row in found.rows.items() for action, each in row.outcomes.items()]
+    # Where a step could only be taken after the time limit, and fails, any action ends the episode.
+    late = found.alike.keys() - found.rows.keys()
+    pairs += [(number, action, {(number, 0.0, True): 1.0}) for number in late for action in range(actions.size)]
     sources, taken, outcomes = zip(*pairs, strict=True)
     counts = np.fromiter(map(len, outcomes), np.int64)
     table = np.fromiter(chain.from_iterable(chain.from_iterable(outcomes)), np.float64).reshape(-1, 3)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import random
 from collections import Counter
@@ -13,7 +12,7 @@ import numpy as np
 
 from gym_tdmc.any_env.layers import Env, layers, mask_method
 from gym_tdmc.any_env.vectors import Arrival
-from gym_tdmc.tabulating.memory import Memory
+from gym_tdmc.tabulating.memory import undoing
 from gym_tdmc.tabulating.refusals import Refusal, line_that_raised, listed
 from gym_tdmc.tabulating.replica import Labeller, bare_copy
 from gym_tdmc.tabulating.search import Outcomes, Search
@@ -68,28 +67,42 @@ class RealEpisodes:
         return number
 
     def _steps(self) -> Iterator[None]:
+        """Episodes are long and random, or head for what has been tried least, which finds the far corners."""
         found, env, shuffler = self.found, self.env, random.Random(0)
-        element, n_actions, own_limit = self.replica.actions.element, self.replica.actions.size, found.time_limit
+        element, limit = self.replica.actions.element, found.time_limit
+        distances: dict[int, dict[int, float]] = {}
+        """For each state and action, about how many steps lead to an untried one. Each try adds to it."""
+        steps_by_kind = [0, 0]
         while True:
             observation, info = env.reset()
-            number, action = self._count(None, observation, 0.0, False, info), 0
+            first = number = self._count(None, observation, 0.0, False, info)
             yield
+            is_random, action = steps_by_kind[True] < steps_by_kind[False] / 2, -1
             # Without a limit, some episodes are short, so that resets are tried too.
-            length = own_limit if own_limit < math.inf else 10 ** shuffler.randint(1, 5)
-            for step in range(1, int(length) + 1):
-                row = found.rows[number]
-                # An action that is held for a while goes further.
-                if shuffler.random() < 0.5 or (row.offered is not None and not row.offered[action]):
-                    choices: Any = range(n_actions) if row.offered is None else row.offered.nonzero()[0]
-                    action = int(choices[int(shuffler.random() * len(choices))])
+            for step in range(1, int(limit if limit < math.inf else 10 ** shuffler.randint(1, 3 + is_random)) + 1):
+                options = self._distances(distances, number)
+                if not is_random:
+                    action = min(options, key=options.__getitem__)
+                elif action not in options or shuffler.random() < 0.5:  # one that is held for a while goes further
+                    action = shuffler.choice(list(options))
                 observation, reward, terminated, truncated, info = env.step(element(action))
                 pair = number, action
                 number = self._count(pair, observation, float(reward), bool(terminated), info)
+                ahead = self._distances(distances, first if terminated else number)
+                options[action] = max(options[action], min(ahead.values(), default=options[action])) + shuffler.random()
+                steps_by_kind[is_random] += 1
                 yield
                 if terminated:
                     break
-                if bool(truncated) != (step == own_limit) and step < self.replica.limit:
+                if bool(truncated) != (step == limit) and step < self.replica.limit:
                     raise MisfitError(f"{self._what(pair)} had truncated={truncated} at step {step}")
+
+    def _distances(self, distances: dict[int, dict[int, float]], number: int) -> dict[int, float]:
+        if number not in distances:
+            row = self.found.rows.get(number)
+            actions = () if row is None else (each for each in row.outcomes if row.offered is None or row.offered[each])
+            distances[number] = dict.fromkeys(actions, 0.0)
+        return distances[number]
 
     def _check_counts(self) -> None:
         n_tests = sum(len(self._outcomes(pair)) for pair in self.counts)
@@ -107,14 +120,15 @@ class RealEpisodes:
         """Take a sixteenth as many steps as the search did."""
         steps = self._steps()
         try:
-            with contextlib.closing(Memory(layers(self.env), [])):
+            with undoing(layers(self.env)):
                 for _ in range(min(max(self.found.calls // 16, FEWEST_STEPS), MOST_STEPS)):
                     next(steps)
             self._check_counts()
         except MisfitError as misfit:
-            names = sorted(map(self.replica.memory.name, self.replica.unknowns))
+            names = sorted(map(self.replica.memory.name, self.replica.unknowns.keys() - self.replica.counters))
             suspects = f", or on {listed(names)}, which state=[...] would add" if names else ""
-            raise unseen_influence(self.env, f"in a real episode, {misfit}", suspects) from None
+            with undoing(layers(self.env)):
+                raise unseen_influence(self.env, f"in a real episode, {misfit}", suspects) from None
         except Exception as error:
             fault = f"{type(error).__name__}: {str(error).rstrip('.')}"
             raise Refusal(f"a real episode raised {fault}, at {line_that_raised(error)}") from error

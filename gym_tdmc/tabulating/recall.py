@@ -1,6 +1,5 @@
 """Keeping the last few tabulations, for measures and callbacks that ask for the same model again and again."""
 
-import contextlib
 from collections import deque
 
 from gymnasium import Space
@@ -11,7 +10,7 @@ from gym_tdmc.any_env.layers import Env, layers
 from gym_tdmc.compiler.fields import Part
 from gym_tdmc.compiler.identity import identify
 from gym_tdmc.compiler.struct import Struct
-from gym_tdmc.tabulating.memory import Memory
+from gym_tdmc.tabulating.memory import undoing
 from gym_tdmc.tabulating.model import Tabulation, tabulation, undisturbed
 from gym_tdmc.tabulating.refusals import Refusal
 from gym_tdmc.tabulating.replica import bare_copy
@@ -23,7 +22,7 @@ _kept: deque[tuple[object, Tabulation]] = deque(maxlen=4)
 def _fingerprint(env: Env, ignored: frozenset[Path]) -> str | None:
     """Of the code, and of all that a seeded reset leaves in a copy, which no episode in progress changes."""
     copy, limit = bare_copy(env)
-    with undisturbed(copy), contextlib.closing(Memory(layers(copy), [])):
+    with undisturbed(copy), undoing(layers(copy)):
         copy.reset(seed=0)
         found: list[object] = [limit]
         for number, layer in enumerate(layers(copy)):

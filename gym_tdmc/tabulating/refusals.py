@@ -1,4 +1,4 @@
-"""Saying why an environment cannot be tabulated, and where in its code."""
+"""What ends an attempt to tabulate, and saying where in the environment's code the cause is."""
 
 import linecache
 import sys
@@ -8,6 +8,8 @@ from pathlib import Path
 from types import FrameType
 
 USE_SIMULATOR = "An agent can learn on it as it is, and for compiled speed you can write it as a gym_tdmc.Simulator."
+USE_FOLLOWED = "Draw from self.np_random, np.random or random instead."
+PYTHONS_OWN = (str(Path(traceback.__file__).parent), "<frozen")
 GO_BETWEENS = ("gym_tdmc.tabulating.", "gymnasium.spaces.", "gymnasium.envs.toy_text.utils.", "numpy.", "scipy.")
 
 
@@ -24,16 +26,20 @@ class Refusal(BaseException):
         super().__init__(" ".join(filter(None, (f"{reason}.", advice, USE_SIMULATOR))))
 
 
-def _is_go_between(frame: FrameType) -> bool:
+class StartAgain(BaseException):
+    """Something has been learned about the environment's attributes, without which the search so far is of no use."""
+
+
+def is_go_between(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__", "")
-    in_python = frame.f_code.co_filename.startswith((str(Path(traceback.__file__).parent), "<frozen"))
+    in_python = frame.f_code.co_filename.startswith(PYTHONS_OWN)
     return f"{module}.".startswith(GO_BETWEENS) or (in_python and module.partition(".")[0] in sys.stdlib_module_names)
 
 
 def line_of(frames: Iterable[tuple[FrameType, int]]) -> str:
     """The first of some frames, from the inside out, that is the environment's own code."""
     for frame, number in frames:
-        if not _is_go_between(frame):
+        if not is_go_between(frame):
             file = frame.f_code.co_filename
             text = linecache.getline(file, number, frame.f_globals).strip()
             return f"line {number} of {Path(file).name}" + (f" (`{text}`)" if text else "")

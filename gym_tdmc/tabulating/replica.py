@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import inspect
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from gym_tdmc.any_env.copying import copy_env
 from gym_tdmc.any_env.interface import reset
 from gym_tdmc.any_env.layers import Env, layers, mask_method
+from gym_tdmc.any_env.randomness import GENERATORS
 from gym_tdmc.any_env.registry import known_wrapper
 from gym_tdmc.any_env.vectors import Arrival
 from gym_tdmc.compiler.fields import Variable
@@ -22,11 +24,11 @@ from gym_tdmc.compiler.struct import Struct
 from gym_tdmc.spaces import Indexer
 from gym_tdmc.tabulating.branches import Branches
 from gym_tdmc.tabulating.memory import Memory, Snapshot, restore
-from gym_tdmc.tabulating.refusals import USE_SIMULATOR
+from gym_tdmc.tabulating.refusals import USE_SIMULATOR, Refusal
 from gym_tdmc.tabulating.substitution import StandIns
 from gym_tdmc.tabulating.uniform import Uniform
 from gym_tdmc.tabulating.unknown import MayMatter, Oracle, Path, Unknown
-from gym_tdmc.tabulating.values import ATOMS, MISSING, Freezer, can_be_unknown, parts, put
+from gym_tdmc.tabulating.values import ATOMS, MISSING, Freezer, can_be_unknown, parts
 
 
 def bare_copy(env: Env) -> tuple[Env, float]:
@@ -65,15 +67,17 @@ class Labeller:
                 if own and hasattr(layer, own[0]):
                     return number, *(int(key) if key.isdigit() else key for key in own)
         known = sorted({key for layer in self.layers for key in vars(layer) if not key.startswith("_")})
-        raise ValueError(f"state names {name!r}, and after a reset there are only the attributes {', '.join(known)}")
+        raise Refusal(f"state names {name!r}, and after a reset there are only the attributes {', '.join(known)}")
 
     def value(self, name: str) -> Any:
         number, first, *keys = self.path(name)
         value = getattr(self.layers[number], first)
         for key in keys:
-            held = parts(value) or {}
+            held = dict(enumerate(value)) if isinstance(value, np.ndarray) else parts(value) or {}
             if (value := held[key] if key in held else getattr(value, str(key), MISSING)) is MISSING:
-                raise ValueError(f"state names {name!r}, which has no part {key!r}")
+                raise Refusal(f"state names {name!r}, which has no part {key!r}")
+        if inspect.isroutine(value) or isinstance(value, GENERATORS):
+            raise Refusal(f"state names {name!r}, which is a {type(value).__name__} and not data")
         return value
 
     def __call__(self, observation: Any) -> Label:
@@ -102,6 +106,13 @@ class State:
 
 Result = tuple[State, float, Any]
 """The next state, the reward, and whether it truncated or else the attributes that decide that."""
+
+
+def _checked_reward(reward: Any) -> float:
+    try:
+        return float(reward)
+    except TypeError:
+        raise Refusal(f"its step gave the reward {reward!r}, which is not one number") from None
 
 
 class LooseVariable(Variable[Any]):
@@ -141,6 +152,7 @@ class Replica:
         self.mask_method = mask_method(self.env)
         self.unknowns: dict[Path, Unknown] = {}
         """The attributes that are taken not to matter, and what stands for each."""
+        self.ever_hidden: set[Path] = set()
         self.examples: dict[Path, Any] = {}
         """A true value of each."""
         self.counters: frozenset[Path] = frozenset()
@@ -160,6 +172,7 @@ class Replica:
         ]
 
     def hide(self, path: Path) -> None:
+        self.ever_hidden.add(path)
         self.unknowns[path] = Unknown(self.oracle, frozenset([path]), 0)
 
     def reveal(self, paths: frozenset[Path]) -> None:
@@ -175,25 +188,19 @@ class Replica:
 
     def _put_unknowns(self, method: str | None) -> None:
         for path, holder, unknown, is_counter in self._hidden:
-            if holder is not None:
-                value = holder.get(path[1], MISSING)
-            elif (inner := self.memory.holder(path)) is None:
-                continue
-            else:
-                value = (parts(inner) or {}).get(path[-1], MISSING)
+            value = self.memory.value(path) if holder is None else holder.get(path[1], MISSING)
             if type(value) is Unknown:
-                if is_counter and method:
-                    self.changes[method, path].add(value.shift if value.sources == unknown.sources else None)
+                change = value.shift if value.sources is unknown.sources else None
             elif can_be_unknown(value, self.memory.constants):
-                self.examples[path] = value
-                if is_counter and method:
-                    self.changes[method, path].add((self.memory.freeze(value),))
+                self.examples[path], change = value, (self.memory.freeze(value) if is_counter else None,)
             else:
                 continue
-            if holder is not None:
-                holder[path[1]] = unknown
+            if is_counter and method:
+                self.changes[method, path].add(change)
+            if holder is None:
+                self.memory.assign(path, unknown)
             else:
-                put(inner, path[-1], unknown)
+                holder[path[1]] = unknown
 
     def _arrive(self, observation: Any, terminated: bool, info: Any, method: str) -> State:
         if self._hidden:
@@ -206,9 +213,9 @@ class Replica:
             state.terminated, state.variables, state.number, state.depth = terminated, key[2], -1, -1
             state.mask, state.snapshot = None if mask is None else copy.copy(mask), memory.snapshot()
             self._check_known(observation)
+            state.added = [copy.deepcopy(self.labeller.value(name)) for name in self.labeller.names]
             try:
                 state.label = self.labeller(observation)
-                state.added = [copy.deepcopy(self.labeller.value(name)) for name in self.labeller.names]
             except (ValueError, TypeError) as error:
                 state.label = error
             self.states[key] = state
@@ -246,9 +253,9 @@ class Replica:
                 truncated = truncated.sources
             elif truncated is not False:
                 truncated = bool(truncated)
-            if type(reward) is Unknown:
-                raise MayMatter(reward.sources)
-            return arrive(observation, bool(terminated), info, "step"), float(reward), truncated
+            if type(reward) is not float:
+                reward = _checked_reward(reward)
+            return arrive(observation, bool(terminated), info, "step"), reward, truncated
 
         return run
 

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_tdmc.tabulating.clock import Clock, StartAgain
+from gym_tdmc.tabulating.clock import Clock
 from gym_tdmc.tabulating.memory import Snapshot, restore
-from gym_tdmc.tabulating.refusals import Refusal, listed
+from gym_tdmc.tabulating.refusals import Refusal, StartAgain, listed
 from gym_tdmc.tabulating.replica import Label, Replica, Result, State
 from gym_tdmc.tabulating.substitution import global_states, unseen_influence
-from gym_tdmc.tabulating.transitions import FAILURES, Transition, are_close, blame, transition
+from gym_tdmc.tabulating.transitions import FAILURES, UNFOLLOWED, Transition, are_close, blame, transition
 from gym_tdmc.tabulating.unknown import MayMatter, Path
-from gym_tdmc.tabulating.values import Difference, put
+from gym_tdmc.tabulating.values import Difference
 
 Outcomes = dict[tuple[int, float, bool], float]
 """The probability of each next label's number, reward and `terminated`."""
@@ -61,7 +61,8 @@ class Search:
         self.start: Outcomes = {}
         self.unlike_real: list[tuple[State, int]] = []
         """The actions that are not offered and that lead out of the model."""
-        self.done, self.first_call = 0, replica.branches.runs
+        self.done = self.pairs_done = self.reset_calls = 0
+        self.first_call = replica.branches.runs
         self.next_look = self.first_call
         self.firsts: dict[Any, State] = {}
         replica.on_new_state = self._compare_with_first
@@ -71,16 +72,18 @@ class Search:
         return self.replica.branches.runs - self.first_call
 
     def run(self, report: Callable[[int, int], None]) -> None:
+        self.report, self.replica.branches.on_many_runs = report, self._check_calls
         self.start = self._reset(self.beginning)
-        reset_calls, n_reset, n_ends = self.calls, 0, 0
+        self.reset_calls, n_reset, n_ends = self.calls, 0, 0
         while self.done < len(self.queue):
             while self.done < len(self.queue):
                 self._expand(self.queue[self.done])
                 self.done += 1
-                report(self.done, len(self.queue))
+                self._check_calls()
+            self.watch()  # before a reset can undo what a step has changed
             later = self.ends[n_ends:] + self.queue[n_reset:]
             n_reset, n_ends = len(self.queue), len(self.ends)
-            count = max(2, (self.calls // 8 + 1000) // reset_calls)
+            count = max(2, (self.calls // 8 + 1000) // self.reset_calls)
             for state in later[:: -(-len(later) // count)][::-1]:
                 if not are_close(self.start, self._reset(state.snapshot)):
                     raise self._remembers(state)
@@ -135,17 +138,23 @@ class Search:
                 found = self._transition(state.snapshot, state, action)
                 truncates = self.clock.note(state, action, found)
                 outcomes[action] = self._admit(found, state.depth + 1, state, action, truncates)
-                self._check_calls(self.done + (action + 1) / replica.actions.size)
+                self.pairs_done = self.done * replica.actions.size + action + 1
         except Refusal as refusal:
             # No episode takes a step from there, and its space may have no room for one.
             if state.depth >= self.clock.limit_so_far() and refusal.is_local:
                 return
             raise
         row = self.rows.setdefault(state.number, Row(state, offered, outcomes))
-        if row.state is not state and not (
-            row.outcomes.keys() == outcomes.keys() and all(map(are_close, row.outcomes.values(), outcomes.values()))
-        ):
-            raise self._hidden(state, is_proven=True)
+        if row.state is not state:
+            if row.outcomes.keys() != outcomes.keys():
+                raise self._hidden(state, is_proven=True)
+            for action in (action for action in outcomes if not are_close(row.outcomes[action], outcomes[action])):
+                again = [self._transition(state.snapshot, state, action).results for _ in range(16)]
+                if again.count(again[0]) < len(again):
+                    raise unseen_influence(
+                        replica.env, f"{replica.describe(state, action)} does not always do the same"
+                    )
+                raise self._hidden(state, is_proven=True)
 
     def _admit(self, found: Transition, depth: int, source: Any, action: Any, truncates: bool) -> Outcomes:
         for results in found.results:
@@ -164,8 +173,6 @@ class Search:
 
     def _number(self, state: State, source: State | None, action: Any) -> None:
         if isinstance(state.label, Exception):
-            if source is None and "state names" in str(state.label):
-                raise state.label
             what = "reset" if source is None else self.replica.describe(source, action)
             raise Refusal(f"after {what}, {state.label}", "Make the observation space hold it.", is_local=True)
         for seen, value in zip(self.added, state.label.added, strict=True):
@@ -204,15 +211,21 @@ class Search:
         """Start again if another attribute can be made unknown. Otherwise return those that differ and cannot."""
         kept = [each for each in self._differences(one, other) if each.path not in self.replica.unknowns]
         if new := [each.path for each in kept if each.can_be_unknown and not self._is_needed(each.path)]:
+            if not self.replica.ever_hidden.issuperset(new):
+                self.needed.clear()  # they may only have been needed to work out these
             for path in new:
                 self.replica.hide(path)
             raise StartAgain
         return [each.path for each in kept]
 
-    def _check_calls(self, states_done: float) -> None:
-        if self.calls > 100_000 and (expected := self.calls / states_done * len(self.queue)) > self.limits.calls:
+    def _check_calls(self) -> None:
+        """Within one action, only a far larger estimate than the limit counts, since others may have fewer branches."""
+        calls, n_states = self.calls - self.reset_calls, max(len(self.queue), len(self.firsts))
+        self.report(self.done, n_states)
+        expected = calls / (self.pairs_done + 1) * self.replica.actions.size * n_states
+        if self.reset_calls and calls > 5000 and expected > self.limits.calls * (1 if calls > 100_000 else 2):
             raise Refusal(
-                f"the {len(self.queue):,} states found so far would take about {expected:,.0f} calls of step, and the "
+                f"the {n_states:,} states found so far would take about {expected:,.0f} calls of step, and the "
                 f"limit is {self.limits.calls:,}",
                 "To go on, raise max_calls.",
             )
@@ -223,7 +236,7 @@ class Search:
             try:
                 found = transition(self.replica, self.replica.stepping(row.state.snapshot, action), "step")
                 fits = all(self._fits(state, truncated) for each in found.results for state, _, truncated in each)
-            except (*FAILURES[1:], MayMatter, Refusal):
+            except (*UNFOLLOWED, MayMatter, Refusal):
                 fits = False
             if fits:
                 row.outcomes[action] = self._admit(found, 0, row.state, action, truncates=True)
@@ -240,18 +253,25 @@ class Search:
     def _differences(self, one: State, other: State) -> list[Difference]:
         return self.replica.memory.differences(one.variables, other.variables)
 
+    def _whole(self, path: Path) -> Path:
+        """That of the tuple that an item is in, unless another of its items is of no account."""
+        is_item = type(path[-1]) is int and not any(other[:-1] == path[:-1] for other in self.replica.unknowns)
+        return path[:-1] if is_item else path
+
     def _hidden(self, state: State, is_proven: bool) -> Refusal:
         """Proof needs only the fewest attributes that tell this state from an earlier one with its label."""
         earlier = [each for each in self.alike[state.number] if each is not state][:64]
         options = [[each.path for each in self._differences(other, state)] for other in earlier]
         options = [[path for path in paths if path not in self.replica.unknowns] or paths for paths in options]
         paths = min(filter(None, options), key=len, default=[]) if is_proven else set().union(*options)
-        names = sorted(map(self.replica.memory.name, paths))
+        names = sorted({self.replica.memory.name(self._whole(path)) for path in paths})
         fault = "matters, and the observation leaves it out"
         fault = fault if is_proven else "is read and the observation leaves it out, so it may matter"
         if not names:
             return unseen_influence(self.replica.env, f"{self.replica.describe(state)} does not always do the same")
         subject = f"its attribute {listed(names)}" if len(names) == 1 else f"one of its attributes {listed(names)}"
+        if any(path[0] >= len(self.replica.memory.layers) for path in paths):
+            return Refusal(f"{subject} {fault}", "Keep state in attributes of self, and not in a module or a class.")
         added = [*self.replica.labeller.names, *names]
         options_of_a_command = " ".join(f"--tabulate-state {name}" for name in added)
         advice = (
@@ -266,13 +286,13 @@ class Search:
             restore(self.beginning)
             first = memory.value(path)
             restore(state.snapshot)
-            put(memory.holder(path), path[-1], first)
+            memory.assign(path, first)
             with contextlib.suppress(Refusal, MayMatter):
                 if are_close(self.start, self._reset(memory.snapshot())):
                     names.append(memory.name(path))
         return Refusal(
             "where an episode starts depends on earlier episodes" + (f", through {listed(names)}" if names else ""),
-            "If only the first reset differs, reset it once before.",
+            "Make reset start afresh, from copies of any lists. If only the first differs, reset it once before.",
         )
 
 
@@ -301,6 +321,7 @@ def _watching(replica: Replica) -> Iterator[Callable[[], None]]:
 def search(replica: Replica, limits: Limits, report: Callable[[int, int], None]) -> Search:
     """Search until an attempt gets to the end. Each that does not has learned something, so there are few."""
     needed: set[Path] = set()
+    replica.branches.most_runs["step"] = max(limits.calls // 200, 1000)
     with _watching(replica) as watch:
         while True:
             replica.begin_again()

@@ -6,6 +6,7 @@ import contextlib
 import inspect
 import itertools
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from threading import get_ident as this_thread
 from typing import Any
@@ -18,7 +19,7 @@ from gym_tdmc.any_env.randomness import GLOBAL_GENERATORS, with_parts
 from gym_tdmc.spaces import Indexer
 from gym_tdmc.tabulating.branches import Abandoned, Branches
 from gym_tdmc.tabulating.generators import Draws, GeneratorStandIn, RandomStateStandIn, even, fixed_seed
-from gym_tdmc.tabulating.refusals import Refusal, current_line
+from gym_tdmc.tabulating.refusals import USE_FOLLOWED, Refusal, current_line
 from gym_tdmc.tabulating.uniform import ContinuousUse, Uniform
 from gym_tdmc.tabulating.unknown import MayMatter
 from gym_tdmc.tabulating.values import MISSING, generator_state, put
@@ -49,7 +50,7 @@ class StandIns:
     """For the generators of one copy of an environment, and for the global ones."""
 
     def __init__(self, layers: list[Any], branches: Branches) -> None:
-        self.layers = layers
+        self.layers, self.branches = layers, branches
         self.uniform = Uniform.chosen_by(branches)
         self.generator = GeneratorStandIn(branches, self.uniform)
         self.legacy = RandomStateStandIn(branches, self.uniform)
@@ -74,7 +75,16 @@ class StandIns:
             stand_in = self._instead_of(value, base._np_random)
             if stand_in is not None and key is not None and not isinstance(owner, tuple):
                 changes.append((owner, key, value, stand_in))
-        with _changed(changes):
+        thread, entropy = this_thread(), vars(np.random.bit_generator)
+
+        def new_seed(bits: int, real: Any = entropy["randbits"]) -> int:
+            """A reset may make `np_random` anew, and a module that a step imports may make one for itself."""
+            is_import = any(frame.f_code.co_name == "_find_and_load" for frame, _ in traceback.walk_stack(None))
+            if self.branches.method == "step" and this_thread() == thread and not is_import:
+                raise Refusal(f"{current_line()} makes a generator that cannot be followed", USE_FOLLOWED)
+            return real(bits)
+
+        with _changed([*changes, (entropy, "randbits", entropy["randbits"], new_seed)]):
             yield
 
     def _instead_of(self, value: Any, own: Any = None) -> Any:
@@ -170,6 +180,6 @@ def unseen_influence(env: Any, fault: str, suspects: str = "") -> Refusal:
     if lines:
         return Refusal(
             f"{fault}, and {lines[0]} takes from a clock or a generator that cannot be followed",
-            "Draw from self.np_random, np.random or random instead.",
+            USE_FOLLOWED,
         )
     return Refusal(f"{fault}. It may depend on something outside it, such as a global variable or a file{suspects}")

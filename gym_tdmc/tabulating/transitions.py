@@ -17,7 +17,6 @@ from gym_tdmc.tabulating.replica import Replica, Result
 from gym_tdmc.tabulating.substitution import unseen_influence
 from gym_tdmc.tabulating.uniform import ContinuousUse, continuous_draw
 from gym_tdmc.tabulating.unknown import MayMatter, Path, Unknown
-from gym_tdmc.tabulating.values import put
 
 Results = dict[Result, float]
 
@@ -95,7 +94,8 @@ def _deciders(replica: Replica, found: dict[Any, Results], view: Any, are_alike:
     return deciders
 
 
-FAILURES = (Exception, ContinuousUse, NotRepeatableError)
+UNFOLLOWED = (ContinuousUse, NotRepeatableError)
+FAILURES = (Exception, *UNFOLLOWED)
 
 
 def blame(replica: Replica, error: BaseException, snapshot: Snapshot, action: int | None, what: str) -> BaseException:
@@ -109,7 +109,7 @@ def blame(replica: Replica, error: BaseException, snapshot: Snapshot, action: in
         restore(snapshot)
         for path in paths:
             if type(replica.memory.value(path)) is Unknown and path in replica.examples:
-                put(replica.memory.holder(path), path[-1], copy.copy(replica.examples[path]))
+                replica.memory.assign(path, copy.copy(replica.examples[path]))
         try:
             branches.repeat(run_from(replica.memory.snapshot()), failed, lambda weights: weights.index(max(weights)))
         except (*FAILURES, MayMatter):

@@ -1,25 +1,29 @@
 """`Unknown` takes the place of an attribute that may be of no account, such as a running total or a history.
 
-Whatever is computed from it is unknown too. Where Python needs a real value, as for an `if`, an `Oracle` gives each
+Whatever is computed from it is unknown too. Where Python needs to know whether it is true, an `Oracle` gives each
 answer in turn. If the outcomes are the same for all of them, in every state, then the attribute does not matter.
+Any other real value is given only where `destinations` allows it.
 """
 
 from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+
+from gym_tdmc.compiler.origins import in_our_packages, release_of
+from gym_tdmc.tabulating.destinations import Destination, destination
 
 Path = tuple[Any, ...]
 """The way to a value: the number of a layer, the name of its attribute, and then any further names and keys."""
 
 PLAIN = (int, float)
 MOST_ANSWERS = 64
-NUMBERS = (1, 0, 2**40, -(2**40))
-LENGTHS = (1, 0, 2**16)
+FAR = 2**60
 
 
 class MayMatter(BaseException):
@@ -122,8 +126,23 @@ class Unknown:
 
     __delitem__ = __setitem__
 
+    def _real(self, recorded: tuple[Any, ...], extremes: tuple[Any, ...] = ()) -> Any:
+        """One of two values for a record, so that what keeps it is seen to differ, or one of the extremes."""
+        found = destination(sys._getframe(2))
+        if found is Destination.ELSEWHERE or (found is Destination.THRESHOLD and not extremes):
+            raise MayMatter(self.sources)
+        return self.oracle.ask(self.sources, recorded if found is Destination.RECORD else extremes)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` reads it."""
+        module = sys._getframe(1).f_globals.get("__name__", "")
+        if not (in_our_packages(module) or release_of(module)):
+            raise MayMatter(self.sources)
+        return Unknown
+
     def __iter__(self) -> Iterator[Unknown]:
-        return iter([self._derive()] * self.oracle.ask(self.sources, (1, 0)))
+        return iter([self._derive()] * self._real((1, 2)))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, out: Any = (), **options: Any) -> Unknown:
         if any(type(target) is not Unknown for target in out):
@@ -134,7 +153,7 @@ class Unknown:
         return self._derive(*args)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array(float(self), dtype)
+        return np.array(self._real((1.0, 2.0)), dtype)
 
     def __bool__(self) -> bool:
         return self.oracle.truth(self) if self.shift is False else self.oracle.ask(self.sources, (False, True))
@@ -143,21 +162,23 @@ class Unknown:
         return self.oracle.ask(self.sources, (False, True))
 
     def __int__(self) -> int:
-        return self.oracle.ask(self.sources, NUMBERS)
+        return self._real((1, 2), (-FAR, FAR))
 
     def __float__(self) -> float:
-        return float(int(self))
+        return self._real((1.0, 2.0), (-math.inf, math.inf))
 
     def __len__(self) -> int:
-        return self.oracle.ask(self.sources, LENGTHS)
+        return self._real((1, 2), (0, FAR))
 
     def __index__(self) -> NoReturn:
         raise MayMatter(self.sources)
 
     __hash__ = __index__
 
-    def __format__(self, specification: str) -> str:
-        return "?"
+    def __format__(self, specification: str = "") -> str:
+        return self._real(("?",))
+
+    __str__ = __format__
 
 
 def _comparing(compare: Callable[[Any, Any], bool]) -> Callable[[Unknown, Any], Any]:

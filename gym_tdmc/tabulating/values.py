@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import array
 import contextlib
+import copy
+import datetime
 import enum
 import functools
 import inspect
+import pickle
 import random
 import types
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -28,7 +32,7 @@ class Missing(enum.Enum):
 
 MISSING = Missing.MISSING
 ATOMS = {int, float, complex, bool, str, bytes, range, Fraction, Missing, types.NoneType, *np.sctypeDict.values()}
-ATOMS -= {np.void, np.object_}
+ATOMS = ATOMS - {np.void, np.object_} | {datetime.date, datetime.datetime, datetime.timedelta, Decimal}
 SEQUENCES = (list, deque, bytearray, array.array)
 ORDERED = (tuple, *SEQUENCES)
 SEALED = (*NOT_ENTERED, *GENERATORS, enum.Enum, Unknown, Uniform)
@@ -46,6 +50,12 @@ def _slots(cls: Any) -> list[str]:
 @functools.lru_cache(maxsize=1024)
 def _is_sealed(cls: Any) -> bool:
     return issubclass(cls, SEALED) or cls.__module__.partition(".")[0] in SEALED_PACKAGES
+
+
+def frame_contents(value: Any) -> bytes | None:
+    """Those of a pandas frame or series, or None for anything else."""
+    is_frame = type(value).__module__.startswith("pandas") and hasattr(value, "axes")
+    return pickle.dumps([each.to_numpy().tolist() for each in (value, *value.axes)]) if is_frame else None
 
 
 def parts(value: Any) -> dict[Any, Any] | None:
@@ -75,9 +85,9 @@ def parts(value: Any) -> dict[Any, Any] | None:
 
 
 def put(holder: Any, key: Any, value: Any) -> None:
-    if isinstance(holder, dict) and value is MISSING:
+    if isinstance(holder, MutableMapping) and value is MISSING:
         holder.pop(key, None)
-    elif isinstance(holder, (dict, *SEQUENCES)):
+    elif isinstance(holder, (MutableMapping, *SEQUENCES)):
         holder[key] = value
     elif value is MISSING:
         with contextlib.suppress(AttributeError):
@@ -99,6 +109,8 @@ def restorers(value: Any) -> list[Restorer]:
         return [(value.__setitem__, (slice(None), value[:]))]
     if isinstance(value, dict | set | deque):
         return [(_refill, (value, value.extend if isinstance(value, deque) else value.update, value.copy()))]
+    if frame_contents(value) is not None:
+        return [(lambda saved: value.__setstate__(copy.deepcopy(saved).__getstate__()), (value.copy(),))]
     if type(value) is types.CellType:
         return [(put, (value, key, part)) for key, part in (parts(value) or {}).items()]
     if isinstance(value, tuple | types.FunctionType | functools.partial) or _is_sealed(value.__class__):
@@ -153,7 +165,7 @@ class Freezer:
         if isinstance(value, np.ndarray):
             return self._items(cls, value, value.flat) if value.dtype.hasobject else (cls, value.shape, value.tobytes())
         if (held := parts(value)) is None:
-            return Same(id(value), isinstance(value, (*NOT_ENTERED, enum.Enum)))
+            return frame_contents(value) or Same(id(value), isinstance(value, (*NOT_ENTERED, enum.Enum)))
         if callable(value):  # two functions with equal parts need not be the same
             cls = getattr(getattr(value, "__func__", value), "__code__", cls)
         return Record(cls, tuple(held), self._items(cls, value, held.values())[1:])
@@ -196,8 +208,9 @@ def differences(one: Any, other: Any, path: Path) -> Iterator[Difference]:
     same_size = ours is not None and theirs is not None and len(ours) == len(theirs)
     if type(one) is type(other) is Record and one[:2] == other[:2]:
         keys = one.keys if all(type(key) is str for key in one.keys) or not _is_data(one) else None
-    elif same_size and one[0] is other[0] is list and any(type(item) is Record for item in one):
-        keys = range(len(one) - 1)
+    elif same_size and one[0] is other[0] and type(one) is tuple:
+        is_short = issubclass(one[0], tuple) and len(one) <= 9
+        keys = range(len(one) - 1) if is_short or (one[0] is list and Record in map(type, one)) else None
     if keys is not None and ours and theirs:
         for key, mine, yours in zip(keys, ours, theirs, strict=True):
             yield from differences(mine, yours, (*path, key))

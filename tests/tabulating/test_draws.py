@@ -295,5 +295,5 @@ def test_a_continuous_draw_is_refused_by_its_line(name):
     ],
 )
 def test_too_many_ways_are_refused_by_their_line(draw):
-    with pytest.raises(NoModelError, match=r"(?=.*more than 1,000,000)(?=.*test_draws.py \(`lambda)"):
+    with pytest.raises(NoModelError, match=r"(?=.*more than [\d,]+ (ways|values))(?=.*test_draws.py \(`lambda)"):
         distribution(draw)

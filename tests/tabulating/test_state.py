@@ -4,6 +4,7 @@
 
 import collections
 import dataclasses
+import datetime
 import enum
 import itertools
 import math
@@ -14,6 +15,7 @@ import time
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium.utils import seeding
 
@@ -39,8 +41,11 @@ class Corridor(gym.Env):
     def step(self, action):
         if self.np_random.random() < 0.8:
             self.cell = max(self.cell + 2 * action - 1, 0)
-        result = {"reward": float(self.cell == 4), "terminated": self.cell == 4, "truncated": False, "info": {}}
-        return self.cell, *(result | (self.after(action, result["reward"]) or {})).values()
+        reward, self.info = float(self.cell == 4), {}
+        result = {"reward": reward, "terminated": self.cell == 4, "truncated": False} | (
+            self.after(action, reward) or {}
+        )
+        return self.cell, result["reward"], result["terminated"], result["truncated"], self.info
 
     def begin(self):
         pass
@@ -88,7 +93,7 @@ class Tally:
 
 def total(self, action, reward):
     self.total += reward - 0.37 * action
-    return {"info": {"total": self.total, "rounded": round(self.total, 2), "plain": float(self.total)}}
+    self.info = {"total": self.total, "rounded": round(self.total, 2), "plain": float(self.total)}
 
 
 def best(self, action, reward):
@@ -103,7 +108,7 @@ def history(self, action, reward):
     self.rewards.append(reward)
     if len(self.log) > 50:
         self.log.pop(0)
-    return {"info": {"mean": np.mean(self.rewards), "sum": sum(self.rewards), "log": list(self.log)}}
+    self.info = {"mean": np.mean(self.rewards), "sum": sum(self.rewards), "log": list(self.log)}
 
 
 def last_action(self, action, reward):
@@ -186,6 +191,14 @@ def test_a_counter_that_only_truncates_becomes_the_time_limit(after, limit):
 
 def test_a_counter_is_found_among_attributes_that_are_needed():
     assert_plain(corridor(in_a_tuple, pair=(0, 1), limit=12), 12)
+
+
+def test_a_date_can_be_the_counter():
+    def after(self, action, reward):
+        self.date += datetime.timedelta(days=1)
+        return {"truncated": self.date >= datetime.date(2024, 3, 1)}
+
+    assert_plain(corridor(after, date=datetime.date(2024, 2, 1)), 29)
 
 
 def test_the_shortest_of_several_limits_holds():
@@ -279,7 +292,14 @@ def with_part(self, action, reward):
     return {"reward": reward * (1 + self.bag.steps)}
 
 
+def with_pair(self, action, reward):
+    if self.cell == 1 and self.np_random.random() < RARE:
+        self.key = (0, 1)
+    return {"reward": reward * (1 + self.key[1])}
+
+
 KEYS = {
+    "a pair": (corridor(with_pair, key=(0, 0)), "key"),
     "a flag": (corridor(with_flag, key=False), "key"),
     "None or not": (corridor(with_none, key=None), "key"),
     "an enum": (corridor(with_enum, key=Item.NOTHING), "key"),
@@ -451,16 +471,126 @@ def test_randomness_from_outside_is_refused_by_its_line(name):
 
 
 calls = 0
+GOLD = {}
 
 
-def test_a_global_variable_is_caught_by_real_episodes():
+class Opening(Corridor):
+    opened, steps = False, 0
+
     def after(self, action, reward):
         global calls
         calls += 1
-        return {"reward": reward + (calls > 500)}
+        Opening.steps += 1
+        if self.cell == 3 and self.np_random.random() < RARE:
+            self.note()
+        return {"reward": reward + Opening.opened + GOLD.get("left", 0)}
 
-    with pytest.raises(NoModelError, match=r"in a real episode.*global variable"):
-        tabulate(corridor(after))
+    def begin(self):
+        Opening.opened = False
+        GOLD.clear()
+
+    def note(self):
+        pass
+
+
+class InClass(Opening):
+    def note(self):
+        Opening.opened = True
+
+
+class InModule(Opening):
+    def note(self):
+        GOLD["left"] = 1
+
+
+def test_the_variables_of_classes_and_modules_are_followed_and_put_back():
+    GOLD["first"] = 1
+    assert_plain(Opening())
+    for cls, name in ((InClass, "opened"), (InModule, "GOLD")):
+        with pytest.raises(NoModelError, match=f"'{name}' matters.*not in a module or a class"):
+            tabulate(cls())
+    assert (calls, Opening.steps, Opening.opened, GOLD) == (0, 0, False, {"first": 1})
+
+
+def test_a_frame_that_is_changed_in_place_is_seen():
+    def after(self, action, reward):
+        self.log.loc[len(self.log)] = action
+        if self.cell == 1 and self.np_random.random() < RARE:
+            self.cells.at[3, "gold"] = 1
+        return {"reward": reward * (1 + self.cells.at[3, "gold"])}
+
+    first = {"log": lambda: pd.DataFrame({"action": []}), "cells": lambda: pd.DataFrame({"gold": np.zeros(5)})}
+    with pytest.raises(NoModelError, match="attribute 'cells' matters"):
+        tabulate(corridor(after, **first))
+
+
+def test_what_cannot_be_seen_is_caught_by_real_episodes_in_a_far_corner(tmp_path):
+    class Lock(gym.Env):
+        """Only twelve right actions in a row reach the end, which pays what a file says."""
+
+        observation_space, action_space = gym.spaces.Discrete(13), gym.spaces.Discrete(3)
+
+        def reset(self, *, seed=None, options=None):
+            self.at = 0
+            return 0, {}
+
+        def step(self, action):
+            self.at = self.at + 1 if action == self.at % 3 else 0
+            if self.at == 12:
+                with open(self.file, "a") as file:
+                    file.write(".")
+                    return 12, min(file.tell() // 5, 1), True, False, {}
+            return self.at, 0, False, False, {}
+
+    env = Lock()
+    env.file = str(tmp_path / "file")
+    with pytest.raises(NoModelError, match=r"in a real episode.*a file"):
+        tabulate(env)
+
+
+def keys_by_length(self):
+    return len(self.keys) == 3
+
+
+def keys_by_loop(self):
+    return sum(1 for _ in self.keys) >= 3
+
+
+def keys_by_info(self):
+    info = {"held": len(self.keys)}
+    return 2 < info["held"] < 4
+
+
+def keys_by_text(self):
+    return f"{self.keys}" == "[1, 1, 1]"
+
+
+def keys_by_type(self):
+    return isinstance(self.keys, tuple)
+
+
+@pytest.mark.parametrize("has_all", [keys_by_length, keys_by_loop, keys_by_info, keys_by_text, keys_by_type])
+def test_a_test_for_one_value_is_not_passed_by_trying_others(has_all):
+    def after(self, action, reward):
+        if self.cell == 1 and self.held < 3 and self.np_random.random() < RARE:
+            self.held += 1
+            self.keys = (1, 1, 1) if has_all is keys_by_type and self.held == 3 else [1] * self.held
+        return {"reward": reward + has_all(self)}
+
+    with pytest.raises(NoModelError, match=r"'keys'.*matters"):
+        tabulate(corridor(after, keys=list, held=0))
+
+
+def test_an_added_counter_stops_at_the_time_limit():
+    def after(self, action, reward):
+        self.t += 1
+        return {"reward": reward * (1 - self.t / 10), "truncated": self.t >= 5}
+
+    fast = tabulate(corridor(after, t=0), state=["t"])
+    assert (fast.observation_space["t"].n, time_limit(fast)) == (6, 5)
+    assert solve(fast, gamma=1).start_value == pytest.approx(0.8**4 * (0.6 + 4 * 0.2 * 0.5))
+    fast.reset(seed=0)
+    assert [fast.step(0)[2:4] for _ in range(5)][-1] == (False, True)
 
 
 class OldSeeding(Corridor):

@@ -4,6 +4,8 @@
 
 import bisect
 import copy
+import itertools
+import queue
 import random
 import threading
 import warnings
@@ -43,10 +45,12 @@ class Shop(gym.Env):
 
 
 class Counted(Shop):
-    steps = 0
+    """It counts where tabulating can neither see nor undo it."""
+
+    count = itertools.count().__next__
 
     def step(self, action):
-        Counted.steps += 1
+        self.count()
         return super().step(action)
 
 
@@ -285,25 +289,24 @@ def test_another_thread_gets_real_draws():
     class Waiting(Shop):
         def step(self, action):
             if self.stock == 8:
-                thread = threading.Thread(target=lambda: DRAWN.append(random.random()))
+                thread = threading.Thread(target=lambda: DRAWN.put(random.random()))
                 thread.start()
                 thread.join()
             return super().step(action)
 
-    DRAWN.clear()
     with pytest.raises(NoModelError, match="global generator"):
         tabulate(Waiting())
-    assert set(map(type, DRAWN)) == {float}
+    assert type(DRAWN.get_nowait()) is float
 
 
-DRAWN = []
+DRAWN = queue.SimpleQueue()
 
 
 def test_learning_never_tabulates_and_its_warning_names_the_way():
-    before = Counted.steps
+    before = Counted.count()
     with pytest.warns(SteppedWarning, match=r"gym_tdmc.tabulate\(env\)"):
         agent = QLearning(Counted(), seed=0).learn(200_000)
-    assert (agent.last_backend, Counted.steps - before) == ("stepped", 200_000)
+    assert (agent.last_backend, Counted.count() - before) == ("stepped", 200_001)
 
 
 def test_the_result_compiles_saves_and_has_exact_regret(tmp_path):
@@ -452,10 +455,10 @@ def test_more_states_than_the_limit_are_refused():
 @pytest.mark.slow
 def test_too_much_work_is_refused_early_and_progress_is_shown(capsys, monkeypatch):
     monkeypatch.setattr("gym_tdmc.tabulating.model.SILENCE", 0)
-    before = Counted.steps
+    before = Counted.count()
     with pytest.raises(NoModelError, match=r"calls of step, and the limit is 20,000,000.*max_calls"):
         tabulate(type("Vast", (Counted,), {"reset": anywhere})(room=20_000, mean=2000))
-    assert Counted.steps - before < 300_000
+    assert Counted.count() - before < 300_000
     assert "Tabulating Vast" in capsys.readouterr().err
 
 
