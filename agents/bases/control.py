@@ -178,6 +178,10 @@ class ControlAgent(Agent):
         self.action_masks.flat[pairs] = True
         self._masked = not self.action_masks.all()
 
+    def _log_odds(self, state: int) -> float:
+        explorer = self._explorer
+        return explorer.level(self, state) * (explorer.score(self, state, 0) - explorer.score(self, state, 1))
+
     def _estimate(self, state: int, action: int) -> float:
         return self.q_table[state, action]
 

@@ -160,6 +160,10 @@ class Rule(Struct):
         """What the rule takes an action to be worth."""
         return math.nan
 
+    def _log_odds(self, state: int) -> float:
+        """Of the first of two actions against the second, if the rule explores by a softmax."""
+        return math.nan
+
     def _offer(self, state: int, mask: Any) -> None:
         """`_note_mask`, once `_expect_masks` has been called."""
 

@@ -28,8 +28,11 @@ from numpy.typing import ArrayLike, NDArray
 from gym_tdmc.compiler.batch import Batch
 from gym_tdmc.compiler.fields import Part, Size, Table, Variable
 from gym_tdmc.compiler.hints import rarely
+from gym_tdmc.compiler.identity import is_ours
+from gym_tdmc.compiler.mentions import named_by_users
 from gym_tdmc.compiler.native import Native
 from gym_tdmc.compiler.struct import Struct
+from tdmc_agents.core.exploration import Softmax
 from tdmc_agents.core.learner import Learner
 from tdmc_agents.core.reserved import check_chances, hooks_use
 from tdmc_agents.core.rule import NEVER, Episode, Rule
@@ -40,6 +43,7 @@ from tdmc_agents.drivers.training import MOST_EPISODES_A_CHUNK, check_finite
 
 SMALL = 1e-140
 """The product of two probabilities above this keeps all its digits."""
+N_ODDS = 32
 TRIALS = ("log_probabilities", "probabilities", "values", "td_errors")
 
 
@@ -112,6 +116,12 @@ class RecordedEpisode(Episode):
     log_sum, product = Variable(0.0), Variable(1.0)
     """The likelihood is exp(log_sum) * product, which saves a logarithm on nearly every choice."""
 
+    by_odds = Variable(False, specialize=True)
+    n_odds = Variable(0)
+    log_odds = Table(N_ODDS)
+    """Against each of the last choices, under a softmax over two actions. Their exponentials are taken together,
+    because a call to `exp` in the rule's own loop would push all its numbers out of the registers."""
+
     n_trials = Size()
     n_actions = Size(specialize=True)
     log_probabilities = td_errors = Table("n_trials")
@@ -126,14 +136,35 @@ class RecordedEpisode(Episode):
         unrecorded = hooks_use(type(agent), "next_action") and (record.next_actions[~record.terminated] < 0).any()
         self.drawing = not self.scoring or unrecorded or hooks_use(type(agent), "rng")
 
+        self.by_odds = self.scoring and not self.recording and _is_logistic(agent, record)
+
     def decide(self, agent: Any, state: int) -> int:
         if rarely(self.given < 0):
             return agent.choose(state)
-        if self.scoring:
+        if self.by_odds:
+            self.note_odds(agent, state)
+        elif self.scoring:
             self.score(agent, state)
         if self.drawing:
             agent.choose(state)
         return self.given
+
+    def note_odds(self, agent: Any, state: int) -> None:
+        self.log_odds[self.n_odds] = agent._log_odds(state) * (2 * self.given - 1)
+        self.n_odds += self.counts
+        if rarely(self.n_odds == N_ODDS):
+            self.count_odds()
+
+    def count_odds(self) -> None:
+        inverse = 1.0
+        for i in range(self.n_odds):
+            if rarely(self.log_odds[i] > 40):
+                self.log_sum -= self.log_odds[i]
+                continue
+            inverse *= 1 + math.exp(self.log_odds[i])
+            if rarely(inverse > 1 / SMALL):
+                self.log_sum, inverse = self.log_sum - math.log(inverse), 1.0
+        self.log_sum, self.n_odds = self.log_sum - math.log(inverse), 0
 
     def score(self, agent: Any, state: int) -> None:
         agent.fill_chances(state)
@@ -161,6 +192,15 @@ class RecordedEpisode(Episode):
         if chance < 1e-300 and -math.inf < precise < math.log(1e-290):
             return precise
         return math.log(chance) if chance > 0 else -math.inf
+
+
+def _is_logistic(agent: Any, record: Record) -> bool:
+    """Whether the chance of each choice is the logistic function of `_log_odds`, and nothing else reads it."""
+    explorer = agent._held.get("_explorer")
+    if agent.n_actions != 2 or record.n_masks or not isinstance(explorer, Softmax) or agent._masked:
+        return False
+    is_softmax = is_ours(type(agent).fill_chances) and type(explorer).fill_chances is Softmax.fill_chances
+    return is_softmax and "chances" not in named_by_users(type(agent))
 
 
 class Playback(Learner):
@@ -215,6 +255,8 @@ class Playback(Learner):
             self.row += 1
             if not self.keeps_episodes:
                 self.count = 0
+        if self.agent.episode.by_odds and self.row >= self.end:
+            self.agent.episode.count_odds()
         self.log_likelihood = self.agent.episode.log_sum + math.log(self.agent.episode.product)
         return 0
 

@@ -20,7 +20,7 @@ from tdmc_agents.fitting.hierarchical import fit_group
 from tdmc_agents.fitting.laplace import curvature, errors_of, log_evidence
 from tdmc_agents.fitting.likelihood import Likelihood
 from tdmc_agents.fitting.parameters import Array, FreeSettings, Parameter, free_names, parameters_of
-from tdmc_agents.fitting.search import Posterior, peaks, usual_starts
+from tdmc_agents.fitting.search import Posterior, peaks
 from tdmc_agents.run import Algo
 
 USUALLY_FREE = {
@@ -49,7 +49,7 @@ def fit(
         method: "ml" for maximum likelihood, "map" for the mode of the posterior, or "hierarchical" for the mode under
             a normal prior that is estimated from the group. By default it is "map" if there is a prior, and else "ml".
             In a hierarchical fit, a prior gives the bounds, the scale and the first pass.
-        starts: How many of the best screened points climb. By default it grows with the number of free settings.
+        starts: For a slower and more thorough search: this many more points climb, and none gives up when behind.
         n_jobs: How many workers share the subjects. They are threads, unless `joblib.parallel_config` says otherwise.
     """
     import pandas as pd
@@ -61,8 +61,7 @@ def fit(
     likelihood = Likelihood(algo, choices, free_names(free), **settings)
     parameters = parameters_of(free, likelihood)
     method = _checked_method(method, parameters, choices)
-    n_real = sum(not each.whole for each in parameters)
-    starts = usual_starts(n_real) if starts is None else checked_number("starts", starts, int, 1)
+    starts = None if starts is None else checked_number("starts", starts, int, 1)
 
     crew, group, known = Crew(likelihood, n_jobs), None, {}
     if method == "hierarchical":
@@ -77,7 +76,7 @@ def fit(
     scores["bic"] = k * np.log(choices.n_choices) - 2 * found["log_likelihood"]
     diagnostics: dict[str, Any] = {"on_bound": [", ".join(itertools.compress(names, row)) for row in found["on_bound"]]}
     diagnostics |= {
-        "starts": starts if n_real else 1,
+        "starts": found["starts"],
         "starts_agreeing": found["agreeing"],
         "hessian": found["hessian"],
     }
@@ -107,7 +106,7 @@ def _checked_method(method: str | None, parameters: Sequence[Parameter], choices
 
 
 def _fit_subjects(
-    likelihood: Likelihood, parameters: Sequence[Parameter], starts: int, known: Array | None = None
+    likelihood: Likelihood, parameters: Sequence[Parameter], starts: int | None, known: Array | None = None
 ) -> Columns:
     """Each combination of the whole numbers is fitted, and each subject gets their best."""
     real = [each for each in parameters if not each.whole]
@@ -126,9 +125,9 @@ def _fit_subjects(
     return found
 
 
-def _fit_real(posterior: Posterior, starts: int, known: Array | None) -> Columns:
+def _fit_real(posterior: Posterior, starts: int | None, known: Array | None) -> Columns:
     likelihood, parameters = posterior.likelihood, posterior.parameters
-    points, heights, agreeing = peaks(posterior, starts, known)
+    points, heights, n_starts, agreeing = peaks(posterior, starts, known)
     values, curvatures = posterior.values(points), curvature(posterior, points)
     on_bound = np.minimum(points - posterior.low, posterior.high - points) < 1e-4
     errors, verdicts = errors_of(curvatures, on_bound)
@@ -140,6 +139,7 @@ def _fit_real(posterior: Posterior, starts: int, known: Array | None) -> Columns
         "log_likelihood": likelihood.at(np.arange(len(values)), values),
         "log_posterior": heights,
         "log_evidence": log_evidence(posterior, points, heights, curvatures) if has_evidence else heights * np.nan,
+        "starts": n_starts,
         "agreeing": agreeing,
         "hessian": verdicts,
     }

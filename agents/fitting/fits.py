@@ -47,7 +47,7 @@ class Fits:
     parameters: list[Parameter]
     free: FreeSettings
     method: str
-    starts: int
+    starts: int | None
 
     @property
     def algo(self) -> Any:

@@ -24,7 +24,7 @@ from tdmc_agents.fitting.fits import FitWarning
 from tdmc_agents.fitting.laplace import covariances_under_group, curvature, errors_of
 from tdmc_agents.fitting.likelihood import Likelihood
 from tdmc_agents.fitting.parameters import Array, Normal, Parameter
-from tdmc_agents.fitting.search import AGREEMENT, Posterior, climb, peaks
+from tdmc_agents.fitting.search import AGREEMENT, Posterior, nearest_peaks, peaks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,14 +41,14 @@ def _under(parameters: Sequence[Parameter], means: Array, sds: Array) -> list[Pa
     ]
 
 
-def _searched(likelihood: Likelihood, parameters: Sequence[Parameter], starts: int) -> Columns:
+def _searched(likelihood: Likelihood, parameters: Sequence[Parameter], starts: int | None) -> Columns:
     found = peaks(Posterior(likelihood, parameters, {}), starts)
     return {"points": found.points, "heights": found.heights}
 
 
 def _expectation(likelihood: Likelihood, parameters: Sequence[Parameter], points: Array, curvatures: Array) -> Columns:
     posterior = Posterior(likelihood, parameters, {})
-    points, heights = climb(posterior, np.arange(len(points)), points, 1e-7, curvatures)
+    points, heights = nearest_peaks(posterior, points, curvatures)
     covariances = covariances_under_group(
         curvature(posterior, points), np.array([each.prior.sd for each in parameters])
     )
@@ -61,7 +61,9 @@ def _information(curvatures: Array, sds: Array) -> Array:
     return (precision - precision @ np.linalg.inv(curvatures) @ precision).sum(axis=0)
 
 
-def fit_group(crew: Crew, parameters: Sequence[Parameter], starts: int) -> tuple[list[Parameter], Array, pd.DataFrame]:
+def fit_group(
+    crew: Crew, parameters: Sequence[Parameter], starts: int | None
+) -> tuple[list[Parameter], Array, pd.DataFrame]:
     """The parameters with the group as their prior, each subject's mode under it, and the table of `Fits.group`."""
     unbounded = [each.unbounded() for each in parameters]
     ranges = np.array([each.spread(np.array([0.0, 1.0])) for each in unbounded])

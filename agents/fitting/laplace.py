@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tdmc_agents.fitting.parameters import Array
-from tdmc_agents.fitting.search import Posterior, climb
+from tdmc_agents.fitting.search import Posterior, nearest_peaks
 
 STEP = 1e-3
 FLAT = 1e-3
@@ -76,6 +76,6 @@ def log_evidence(posterior: Posterior, points: Array, heights: Array, curvatures
         ]
         posterior = Posterior(posterior.likelihood, unbounded, posterior.whole)
         inside = np.clip(np.nan_to_num(np.stack(starts, axis=1), posinf=4, neginf=-4), posterior.low, posterior.high)
-        points, heights = climb(posterior, np.arange(len(points)), inside, 1e-7)
+        points, heights = nearest_peaks(posterior, inside)
         curvatures = curvature(posterior, points)
     return laplace(heights, curvatures) - sum(each.log_prior_mass for each in parameters)

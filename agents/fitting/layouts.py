@@ -120,7 +120,7 @@ class TrialReader:
         return [heading for heading in named if heading in self.sheet]
 
     def codes(self, heading: str, convert: Callable[[str], Any] = code) -> NDArray[Any]:
-        (cells,) = self.sheet.cells(heading)
+        (cells,) = self.sheet.cells(heading, as_spelled=convert is not code)
         return np.array([*map(convert, cells.texts), None], object)[cells.codes]
 
     def labels(self, role: str, convert: Callable[[str], Any] = code) -> NDArray[Any]:
@@ -146,7 +146,7 @@ class TrialReader:
             trials["subject"] = self.labels(
                 "subject", lambda text: from_csv_text(text) if code(text) is not None else None
             )
-            sheet.refuse_lookalikes("subject", *sheet.cells(self.headings("subject")[0]))
+            sheet.refuse_lookalikes("subject", *sheet.cells(self.headings("subject")[0], as_spelled=True))
             sheet.owner = self.headings("subject")[0]
         elif subject is None:
             raise ValueError(
@@ -167,7 +167,7 @@ class TrialReader:
                 trials[role] = self.labels(role)
         for role in ("terminated", "truncated", "feedback", "scored"):
             for heading in self.headings(role):
-                self.labels(role, code if role == "feedback" else str)
+                self.labels(role)
                 trials[role] = sheet.flags(heading)
         for heading in self.headings("td_error") if self.headings("phase") else ():
             trials.setdefault("feedback", self.codes(heading) != None)  # noqa: E711  (the laboratory's probes have none)

@@ -8,6 +8,7 @@ transform is asked for, and the estimate is the mode on that scale. The search m
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -82,13 +83,13 @@ class Parameter:
     prior_is_natural: bool = True
     """If so, and the scale is not, the prior is carried over to the scale by the change of variable."""
 
-    @property
+    @functools.cached_property
     def _gaps(self) -> tuple[float, float]:
         """How far beyond each bound the coordinate would be infinite."""
         width = self.high - self.low
         return NEAR * min(width, self.size), NEAR * width * (1 if width <= self.size else 100)
 
-    @property
+    @functools.cached_property
     def _shape(self) -> str:
         if self.scale != "natural":
             return self.scale
@@ -155,7 +156,7 @@ class Parameter:
             return self.prior.logpdf(value) + np.log(self.slope(coordinate))
         return self.prior.logpdf(coordinate)
 
-    @property
+    @functools.cached_property
     def limits(self) -> Array:
         """The least and the greatest coordinate."""
         if self.scale != "natural":
@@ -177,8 +178,6 @@ class Parameter:
             return np.clip(quantile(0.01 + 0.98 * shares), least, most)
         low = self.low if self.low > -math.inf else min(self.high, 0) - 2 * self.size
         high = self.high if self.high < math.inf else max(low, 0) + (2 if low < 0 else 20) * self.size
-        if low < 0 < high:
-            low, high = max(low, -2 * self.size), min(high, 2 * self.size)
         margin = NEAR * min(high - low, self.size)
         first, last = self.coordinate(np.array([low + margin, high - margin]))
         return np.clip(first + (last - first) * shares, least, most)

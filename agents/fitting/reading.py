@@ -204,7 +204,9 @@ def _refuse_coded_rewards(trials: Trials, form: Format) -> None:
         )
     for number in [each for each in map(code, form.missing) if isinstance(each, int)]:
         others = rewards[rewards != number]
-        is_foreign = abs(number) > 2 * others.abs().max() or (number < 0 <= others.min() and others.nunique() > 1)
+        is_foreign = abs(number) > 2 * others.abs().max() or (
+            number < 0 <= others.min() and len(others) > 0.98 * len(rewards)
+        )
         trials.refuse(
             (rewards == number) & is_foreign,
             lambda trial: (

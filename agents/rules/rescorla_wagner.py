@@ -53,8 +53,9 @@ class RescorlaWagner(WithLogits, name="rescorla-wagner"):
                     if self.offers(state, other):
                         q[state, other] += self.counterfactual * alpha * (self.forgone(reward) - q[state, other])
                     q[state, other] += self.forgetting * (self.resting_q[state, other] - q[state, other])
-        for each in range(self.n_actions):
-            kernel[state, each] += self.kernel_rate * ((each == action) - kernel[state, each])
+        if self.kernel_beta != 0:
+            for each in range(self.n_actions):
+                kernel[state, each] += self.kernel_rate * ((each == action) - kernel[state, each])
         return error
 
     def forgone(self, reward: float) -> float:

@@ -204,7 +204,7 @@ class Sheet:
         return [lines[row] for row in wanted]
 
     def place(self, row: int) -> str:
-        whose = "" if self.owner is None else f"subject {self.cells(self.owner)[0].text(row)}, "
+        whose = "" if self.owner is None else f"subject {self.cells(self.owner, as_spelled=True)[0].text(row)}, "
         return f"{whose}{'row' if self.file is None else 'line'} {self.lines([row])[0]}"
 
     def refuse(self, bad: Any, problem: Callable[[int], str]) -> None:
@@ -232,12 +232,12 @@ class Sheet:
     def filled(self, column: str) -> NDArray[np.bool_]:
         return self._filled(self.headings.index(column)) if column in self else np.zeros(len(self), np.bool_)
 
-    def cells(self, *columns: str) -> list[Cells]:
+    def cells(self, *columns: str, as_spelled: bool = False) -> list[Cells]:
         """Columns that hold the same kind of label. Unless all are whole numbers, each is as it was spelled."""
         present = [self.values(column) for column in columns if column in self]
         plain = all(each.dtype.kind == "i" and ((each > -1e18) & (each < 1e18)).all() for each in present)
         return [
-            _cells(self._values(self.headings.index(column), as_text=not plain))
+            _cells(self._values(self.headings.index(column), as_text=as_spelled or not plain))
             if column in self
             else Cells(np.full(len(self), -1), [])
             for column in columns

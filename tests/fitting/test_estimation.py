@@ -20,11 +20,11 @@ COIN = read_choices(of_one(choice=[1] * 30 + [2] * 10, reward=0))
 
 
 def test_the_bias_of_a_coin_has_its_closed_form():
-    row = fit("random-choice", COIN).to_frame().loc[1]
+    row = fit("random-choice", COIN, starts=3).to_frame().loc[1]
     best = 30 * math.log(0.75) + 10 * math.log(0.25)
     assert (row.bias, row.bias_se) == pytest.approx((math.log(3), math.sqrt(1 / 30 + 1 / 10)), abs=1e-3)
     assert (row.log_likelihood, row.aic, row.bic) == pytest.approx((best, 2 - 2 * best, math.log(40) - 2 * best))
-    assert (row.hessian, row.on_bound, row.starts_agreeing) == ("ok", "", row.starts)
+    assert (row.hessian, row.on_bound, row.starts, row.starts_agreeing) == ("ok", "", 7, 7)
     assert math.isnan(row.log_evidence)
 
 

@@ -1,0 +1,179 @@
+"""Choices are read as laboratories keep them, and what could be read in two ways is refused with its place."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from simulated import of_one
+
+from tdmc_agents.fitting import read_choices
+from tdmc_agents.lab import Phase, run_protocol
+
+PLAIN = pd.DataFrame(
+    {"subject": [7, 7, 7, 3], "trial": [1, 2, 3, 1], "choice": [2, 1, 2, 1], "reward": [1, 0, -1, 0.5]}
+)
+
+
+def steps_of(data, *names, **arguments):
+    return read_choices(data, **arguments).steps[list(names)].to_numpy().tolist()
+
+
+def written(folder, text, name="choices.csv"):
+    (folder / name).write_text(text, encoding="utf-8")
+    return folder / name
+
+
+def test_a_bandit_is_one_state():
+    choices = read_choices(PLAIN, task="bandit")
+    assert (choices.subjects.tolist(), choices.options, choices.n_states) == ([7, 3], (1, 2), 1)
+    assert choices.steps[["action", "reward", "reset"]].to_numpy().tolist() == [
+        [1, 1, 1],
+        [0, 0, 0],
+        [1, -1, 0],
+        [0, 0.5, 1],
+    ]
+    assert choices.select([3, 7]).spans.tolist() == [[0, 1], [1, 4]]
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments"),
+    [
+        ("subjID\ttrial\tchoice\toutcome\n7\t1\t2\t1\n7\t2\t1\t0\n7\t3\t2\t-1\n3\t1\t1\t0.5\n", {}),
+        ("Study 1\n\nSubject;Trial;Choice;Reward\n7;3;2;-1\n3;1;1;0,5\n7;1;2;1\n7;2;1;0\n", {}),
+        ("subject,choice,reward\n7,right,1\n7,left ,0\n7,right,-1\n7,NA,NA\n3,left,.5\n", {}),
+        ("subject,choice,reward\n7,2,1\n7,1,0\n7,2,-1\n7,-1,late\n3,1,.5\n", {"missing": -1}),
+        (
+            "id,choice,key,points\n7,x,j,1\n7,x,f,0\n7,x,j,-1\n3,x,f,.5\n",
+            {"columns": {"subject": "id", "choice": "key", "reward": "points"}},
+        ),
+        (
+            "subject,choice,reward\n7,2,win\n7,1,tie\n7,2,loss\n3,1,half\n",
+            {"rewards": {"win": 1, "tie": 0, "loss": -1, "half": 0.5}},
+        ),
+        ("subjID,choice,gain,loss\n7,2,1,0\n7,1,50,-50\n7,2,50,51\n3,1,.5,0\n", {}),
+    ],
+)
+def test_other_ways_to_keep_it_read_the_same(text, arguments, tmp_path):
+    pd.testing.assert_frame_equal(read_choices(written(tmp_path, text), **arguments).steps, read_choices(PLAIN).steps)
+
+
+def test_a_file_for_each_subject_goes_by_its_name(tmp_path):
+    paths = [written(tmp_path, f"choice,reward\n{n % 3},1\n", f"s{n}.csv") for n in (2, 10)]
+    for data in (paths, tmp_path, str(tmp_path / "s*.csv")):
+        assert steps_of(data, "subject", "action") == [["s2", 1], ["s10", 0]]
+    assert steps_of(paths[0], "subject", columns={"subject": None}, options=[1, 2]) == [["s2"]]
+    with pytest.raises(FileNotFoundError, match="no table of choices"):
+        read_choices(tmp_path / "absent.csv")
+
+
+def test_names_keep_their_zeros(tmp_path):
+    assert steps_of(written(tmp_path, "subject,choice,reward\n007,1,1\n010,2,0\n"), "subject") == [["007"], ["010"]]
+
+
+def test_blocks_go_in_order_and_a_recurring_one_is_new():
+    restarting = of_one(block=[2, 1, 1], trial=[1, 2, 1], choice=[1, 2, 1], reward=0)
+    assert steps_of(restarting, "block", "trial", "reset") == [[1, 1, True], [1, 2, False], [2, 1, True]]
+    recurring = of_one(block=["a", "a", "b"], trial=[1, 3, 2], choice=[1, 2, 1], reward=0)
+    assert steps_of(recurring, "block", "reset") == [["a", True], ["b", True], ["a", True]]
+
+
+def test_each_stimulus_is_a_state():
+    frame = of_one(cue=["tone", "light", "tone"], choice=[0, 1, 1], reward=0)
+    assert steps_of(frame, "state", "next_state", columns={"state": "cue"}) == [[1, 1], [0, 0], [1, 1]]
+
+
+@pytest.mark.parametrize("task", [None, "bandit"])
+def test_hbayesdms_pairs_are_options_on_offer(task):
+    frame = pd.DataFrame({"subjID": 1, "type": [12, 43, 34], "choice": [0, 1, 1], "reward": [0, 1, 0]})
+    choices = read_choices(frame, task)
+    assert choices.steps.action.tolist() == [1, 3, 2]
+    assert choices.offered.astype(int).tolist() == [[1, 1, 0, 0], [0, 0, 1, 1], [0, 0, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("columns", "arguments"),
+    [
+        ({"level1_choice": [1, 2], "level2_choice": [4, 1]}, {}),
+        ({"choice1": [1, 2], "state2": [3, 2], "choice2": [2, 1]}, {}),
+        ({"choice1": ["A", "B"], "state2": ["pink", "blue"], "choice2": ["y", "x"]}, {}),
+        ({"choice1": [1, 2, 1], "state2": [2, 1, 2], "choice2": [2, 1, 0]}, {"missing": 0}),
+    ],
+)
+def test_a_two_step_trial_is_an_episode_of_our_task(columns, arguments):
+    frame = of_one(**columns).assign(reward=lambda frame: frame.index == 0)
+    found = steps_of(frame, "state", "action", "reward", "next_state", "terminated", task="two-step", **arguments)
+    assert found == [[0, 0, 0, 2, False], [2, 1, 1, 6, True], [0, 1, 0, 1, False], [1, 0, 0, 3, True]]
+
+
+def test_the_laboratorys_agents_are_subjects_of_their_own():
+    phases = [Phase("task", "TDMC-TwoStep-v0", episodes=4)]
+    trials = run_protocol(phases, ["random-choice", "rescorla-wagner"], 2, trials=True, n_jobs=1).trials()
+    choices = read_choices(trials, task="two-step")
+    assert choices.subjects.tolist() == ["random-choice/0", "random-choice/1", "rescorla-wagner/0", "rescorla-wagner/1"]
+    assert np.array_equal(choices.steps[["state", "action", "reward"]], trials[["state", "action", "reward"]])
+    with pytest.raises(ValueError, match="subject 0, row 2: the state is 0, which is not where"):
+        read_choices(trials.drop(index=1))
+
+
+@pytest.mark.parametrize(
+    ("columns", "message", "remedy"),
+    [
+        ({"choice": [1, 2, -1], "reward": [1, 0, 0]}, "subject 1, row 2: the choice -1 may be", {"missing": -1}),
+        ({"choice": [1, 2, 99], "reward": [1, 0, 1]}, "row 2: the choice 99 may be", {"missing": 99}),
+        ({"choice": [1, 0, 2], "reward": [1, 0, 1]}, "row 1: the choice 0 may be", {"options": [0, 1, 2]}),
+        ({"choice": ["l", "r", "slow"], "reward": [1, 1, 0]}, "the choice 'slow' may be", {"missing": "slow"}),
+        ({"choice": [1, 1], "reward": 0}, "Every choice is 1", {"options": [1, 2]}),
+        ({"choice": [1, None, 2], "reward": [1, 1, 0]}, "subject 1, row 1: a choice or a state is", {"missing": ""}),
+        (
+            {"choice": [1, 2], "reward": [1, None], "shown": [1, 0]},
+            "subject 1, row 1: a choice was made, and its reward is empty",
+            {"columns": {"feedback": "shown"}},
+        ),
+        ({"choice": [1, 2], "reward": [1, 2]}, "row 1: the rewards are 1 and 2", {"rewards": {1: 1, 2: 0}}),
+        (
+            {"choice": [1, 2], "reward": 0, "trial": 1, "run": [1, 2]},
+            "row 1: there is a second trial 1",
+            {"columns": {"block": "run"}},
+        ),
+        ({"choice": [1, 2], "reward": 0, "blocks": [1, 2]}, "looks like block", {"columns": {"block": "blocks"}}),
+        (
+            {"choice": [1, 2, 3, 4], "reward": 1, "block": [1, 1, 2, 2], "a": [1, 1, 3, 3], "b": [2, 2, 4, 4]},
+            "row 2: the choices 3 and 1 never occur",
+            {"columns": {"offered": ["a", "b"]}},
+        ),
+        (
+            {"choice1": [1, 2, 1, 2, 0], "state2": [1, 2, 1, 2, 0], "choice2": 1, "reward": 0},
+            "subject 1, row 4: the choice1 is 0",
+            {"missing": 0},
+        ),
+        ({"key": [1, 2], "reward": 0}, "no column choice", {"columns": {"choice": "key"}}),
+    ],
+)
+def test_a_doubt_is_refused_and_its_advice_works(columns, message, remedy):
+    with pytest.raises(ValueError, match=message):
+        read_choices(of_one(**columns))
+    assert len(read_choices(of_one(**columns), **remedy).steps) >= 2
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "message"),
+    [
+        ("subject,choice,reward\n1,1,1\n\n4,2,much\n", {}, r"choices.csv: subject 4, line 4: the reward is 'much'"),
+        ("subject,choice,reward\n1,left,1\n1,Left,0\n", {}, "look like one choice"),
+        ("subject,choice,reward\n1,1,1\n,2,0\n", {}, "line 3: the subject is empty"),
+        ("subject,choice,reward\n1,1,1\n1,2,0\n2,,\n", {}, "subject 2 missed every trial"),
+        ("subject,choice,reward\n1,1,1\n1,2,-99\n", {"missing": -99}, "line 3: .* the code of a miss"),
+        ("subject,choice,reward\n1,1,1\n1,2,0\n", {"rewards": {1: 1}}, "line 3: rewards= gives no finite number for 0"),
+        ("subject,choice,reward,rt\n1,1,1,3\n1,2,0,\n", {"covariates": ["rt"]}, "subject 1, line 3: the rt is"),
+        (
+            "subject,choice,reward,a,b\n1,3,1,1,2\n",
+            {"columns": {"offered": ["a", "b"]}, "options": [1, 2, 3]},
+            "not on offer",
+        ),
+        ("participant,choice,reward\n1,1,1\n2,2,0\n", {}, "no column subject"),
+        ("subject,key,reward\n1,1,1\n", {"columns": {"key": "choice"}}, "from our names to your headings"),
+        ("subject,choice,reward\n", {}, "no trials"),
+    ],
+)
+def test_a_fault_in_a_file_is_named_with_its_line(text, arguments, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        read_choices(written(tmp_path, text), **arguments)
