@@ -13,6 +13,7 @@ COMMANDS = {
     "solve": "Find the optimal policy of an environment or of a CSV file.",
     "compare": "Compare agents over many seeds.",
     "sweep": "Try a grid of settings, and score the winner again on fresh seeds.",
+    "fit": "Fit models to recorded choices, compare them and check them.",
     "reproduce": "Redraw the experiments of Sutton and Barto's textbook.",
 }
 

@@ -327,6 +327,7 @@ class Replays:
         resets: ArrayLike = False,
         recording: bool = False,
         room: int | None = None,
+        base: type[Playback] = Playback,
     ) -> None:
         self.spans = np.array(spans, np.int64).reshape(-1, 2)
         starts, ends = self.spans.T
@@ -346,7 +347,7 @@ class Replays:
             template._study(agent.env)
         template._make_room(longest)
         n_trials = longest + 1 if recording else 0
-        playback = playback_for(record.covariate_names)(template, record, True, n_trials, keeps_episodes=False)
+        playback = playback_for(record.covariate_names, base)(template, record, True, n_trials, keeps_episodes=False)
         playback.allow(NEVER, 1)
         template._expect_masks(record.masks, record.next_masks)
         template.episode = playback.episode

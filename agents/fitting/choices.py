@@ -33,6 +33,7 @@ class Choices:
         states: The data's code for each state, or None for a state that has none.
         offered: Which actions were on offer in each row of `steps`, or None if all always were.
         covariates: Further columns, with the rows of `steps`, for a rule's `Covariate`s.
+        origin: The index of all the rows that were read, missed ones too, and the place in it of each row of `steps`.
     """
 
     task: str
@@ -41,6 +42,7 @@ class Choices:
     states: tuple[Any, ...]
     offered: NDArray[np.bool_] | None
     covariates: pd.DataFrame
+    origin: tuple[pd.Index, NDArray[np.int64]] | None = None
 
     @property
     def n_states(self) -> int:
@@ -83,6 +85,7 @@ class Choices:
             steps=self.steps.iloc[rows].reset_index(drop=True),
             offered=None if self.offered is None else self.offered[rows],
             covariates=self.covariates.iloc[rows].reset_index(drop=True),
+            origin=self.origin and (self.origin[0], self.origin[1][rows]),
         )
 
     def scoring(self, rows: ArrayLike) -> Choices:
@@ -91,6 +94,24 @@ class Choices:
         if mask.dtype != bool or mask.shape != (len(self.steps),):
             raise ValueError(f"Give True or False for each of the {len(self.steps)} rows of choices.steps")
         return dataclasses.replace(self, steps=self.steps.assign(scored=self.steps["scored"] & mask))
+
+    def to_frame(self) -> pd.DataFrame:
+        """The choices in the layout of their task, as `read_choices` takes it. Offers and covariates are left out."""
+        steps, options, states = self.steps, np.array(self.options, object), np.array(self.states, object)
+        coded = steps.assign(action=options[steps["action"]], state=states[steps["state"]])
+        if self.task == "bandit":
+            frame = coded.rename(columns={"action": "choice"})
+            names = ["state", "choice", "reward"] if self.n_states > 1 else ["choice", "reward"]
+        elif self.task == "two-step":
+            first, second = (coded.iloc[stage::2].reset_index(drop=True) for stage in (0, 1))
+            frame = second.assign(choice1=first["action"], state2=second["state"], choice2=second["action"])
+            names = ["choice1", "state2", "choice2", "reward"]
+        else:
+            frame = coded.assign(next_state=states[steps["next_state"]])
+            names = ["state", "action", "reward", "next_state", "terminated", "truncated"]
+        names += [flag for flag in ("feedback", "scored") if not steps[flag].all()]
+        blocks = ["block"] if steps["block"].nunique() > 1 else []
+        return frame[["subject", *blocks, "trial", *names]].infer_objects()
 
     def __repr__(self) -> str:
         return (

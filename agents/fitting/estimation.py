@@ -60,7 +60,7 @@ def fit(
         free = [each for each in USUALLY_FREE[name] if each not in settings]
     likelihood = Likelihood(algo, choices, free_names(free), **settings)
     parameters = parameters_of(free, likelihood)
-    method = _checked_method(method, parameters, choices)
+    method = checked_method(method, parameters, choices)
     starts = None if starts is None else checked_number("starts", starts, int, 1)
 
     crew, group, known = Crew(likelihood, n_jobs), None, {}
@@ -89,7 +89,7 @@ def fit(
     )
 
 
-def _checked_method(method: str | None, parameters: Sequence[Parameter], choices: Choices) -> str:
+def checked_method(method: str | None, parameters: Sequence[Parameter], choices: Choices) -> str:
     with_prior = [each.name for each in parameters if each.prior is not None]
     method = one_of("method", method or ("map" if with_prior else "ml"), ("ml", "map", "hierarchical"))
     if method == "ml" and with_prior:

@@ -34,7 +34,7 @@ IN_UNITS_OF_REWARD = {"beta": -1, "second_beta": -1, "initial_q": 1, "perseverat
 """The power of the rewards' size with which a setting grows."""
 
 
-def _for_each_subject(name: str, value: Any, subjects: pd.Index) -> list[Any] | None:
+def for_each_subject(name: str, value: Any, subjects: pd.Index) -> list[Any] | None:
     """A value for each subject, if that is what was given."""
     if hasattr(value, "keys"):
         if lacking := [subject for subject in subjects if subject not in value]:
@@ -66,7 +66,7 @@ class Likelihood:
         self.choices, self.names, self.env = choices, list(names), env
         if both := [name for name in self.names if name in settings]:
             raise TypeError(f"{both[0]} is both free and fixed. Leave it out of one of the two.")
-        listed = {name: _for_each_subject(name, value, choices.subjects) for name, value in settings.items()}
+        listed = {name: for_each_subject(name, value, choices.subjects) for name, value in settings.items()}
         own = {name: values for name, values in listed.items() if values is not None}
         self._varying = [*self.names, *own]
         self.model = Model(algo, {name: settings[name] for name in settings if name not in own}, self._varying)
@@ -123,7 +123,7 @@ class Likelihood:
     def _agent(self, point: Iterable[float]) -> Any:
         values = {name: self._limits[name][2](value) for name, value in zip(self._varying, point, strict=True)}
         agent = self.model.algo(self._task, **self.model.keywords(**values))
-        if self.env is None and type(agent)._knowledge is not ControlAgent._knowledge:
+        if self.env is None and self.model.plans:
             raise ValueError(f"{type(agent).__name__} plans on the model of its task. Give that with env=.")
         if self.env is not None:
             agent._study(self._task)

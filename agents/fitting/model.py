@@ -46,6 +46,11 @@ class Model:
             if name not in keywords and name not in self.exploring:
                 raise TypeError(f"{self.algo.__name__} has no setting {name!r}. {self._advice(name)}")
 
+    @property
+    def plans(self) -> bool:
+        """Whether the agent needs the model of its task."""
+        return self.algo._knowledge is not ControlAgent._knowledge
+
     def _advice(self, name: str) -> str:
         if name in ("beta", "epsilon"):
             return f"It explores with {self.exploration!r}."

@@ -64,7 +64,7 @@ def read_choices(
 
     named = covariates if isinstance(covariates, Mapping) else {name: name for name in listed(covariates)}
     form = Format(task, dict(columns or {}), listed(missing), rewards, named)
-    layout, trials = _read_tables(data, form)
+    layout, trials, index = _read_tables(data, form)
     _put_in_order(trials, layout)
     if rewards is None:
         _refuse_coded_rewards(trials, form)
@@ -93,6 +93,7 @@ def read_choices(
         tuple(steps.states),
         steps.offered,
         further,
+        (index, frame["origin"].to_numpy()),
     )
 
 
@@ -120,7 +121,7 @@ def _sources(data: Any) -> tuple[list[Any], bool]:
     return found, True
 
 
-def _read_tables(data: Any, form: Format) -> tuple[str, Trials]:
+def _read_tables(data: Any, form: Format) -> tuple[str, Trials, pd.Index]:
     import pandas as pd
 
     (sources, several), kinds = _sources(data), form.kinds()
@@ -151,7 +152,12 @@ def _read_tables(data: Any, form: Format) -> tuple[str, Trials]:
     joined = {role: np.concatenate([part[role] for part in parts]) for role in parts[0]}
     frame = pd.DataFrame({role: pd.Series(column, dtype=column.dtype) for role, column in joined.items()})
     frame["subject"], frame["table"] = _subjects(frame), np.searchsorted(ends, frame.index, side="right")
-    return layout, Trials(frame, place)
+    indexes, places = zip(*(sheet.origin() for sheet in sheets), strict=True)
+    starts = np.cumsum([0, *map(len, indexes[:-1])])
+    frame["origin"] = np.concatenate([start + each for start, each in zip(starts, places, strict=True)])
+    names = [str(each) if isinstance(each, str | os.PathLike) else i for i, each in enumerate(sources)]
+    together = pd.concat([each.to_frame() for each in indexes], keys=names, names=["table"]) if several else None
+    return layout, Trials(frame, place), indexes[0] if together is None else together.index
 
 
 def _subjects(frame: pd.DataFrame) -> pd.Series:

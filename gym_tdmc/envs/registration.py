@@ -14,6 +14,7 @@ def register_envs() -> None:
     gym.register("TDMC-Gridworld-v0", "gym_tdmc.envs.gridworld:make_gridworld")
     gym.register("TDMC-WindyGridworld-v0", "gym_tdmc.envs.gridworld:make_gridworld", kwargs={"map_name": "windy"})
     gym.register("TDMC-DynaMaze-v0", "gym_tdmc.envs.gridworld:make_gridworld", kwargs={"map_name": "dyna-maze"})
+    gym.register("TDMC-Bandit-v0", "gym_tdmc.envs.bandit:BanditEnv")
     gym.register("TDMC-TwoStep-v0", "gym_tdmc.envs.two_step:TwoStepEnv")
     laboratory = {
         "RewardRevaluation": {"task": "revaluation", "kind": "reward"},

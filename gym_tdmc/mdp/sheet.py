@@ -104,7 +104,7 @@ class CsvFile:
     def __init__(self, path: str | os.PathLike[str], kinds: Sequence[Columns]) -> None:
         data = Path(path).read_bytes()
         lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
-        nearest: tuple[int, int, list[str]] | None = None
+        nearest: tuple[int, int, list[str], Columns] | None = None
         offset = 0
         for self.header_line, text in enumerate(itertools.islice(lines, 100), start=1):
             offset += len(text.encode())
@@ -115,10 +115,11 @@ class CsvFile:
                     self.columns.check(self.headings, f"line {self.header_line}: ")
                     self.body = data[offset:]
                     return
-                if self.columns is kinds[0] and n_missing < (nearest[0] if nearest else len(self.columns.required)):
-                    nearest = n_missing, self.header_line, self.headings
+                is_asked_for = self.columns.what == kinds[0].what
+                if is_asked_for and n_missing < (nearest[0] if nearest else len(self.columns.required)):
+                    nearest = n_missing, self.header_line, self.headings, self.columns
         if nearest:
-            kinds[0].check(nearest[2], f"line {nearest[1]}: ")
+            nearest[3].check(nearest[2], f"line {nearest[1]}: ")
         raise ValueError(f"no column of {kinds[0].what} is named in its first lines. {kinds[0].advice}".strip())
 
     def _reader(self, lines: Any) -> Any:
@@ -202,6 +203,13 @@ class Sheet:
             return self._frame.index[wanted].tolist()
         lines = [line for line, _ in itertools.islice(self.file.rows(), max(wanted) + 1)]
         return [lines[row] for row in wanted]
+
+    def origin(self) -> tuple[pd.Index, NDArray[np.int64]]:
+        """The index of the whole table, which for a file is `pandas.read_csv`'s, and the place in it of each row."""
+        if self.file is None or len(self) == len(self._frame):
+            return self._frame.index, self._rows
+        is_row = [len(row) > 1 for _, row in self.file.rows()]
+        return self._frame.index[: sum(is_row)], np.cumsum(is_row)[self._rows] - 1
 
     def place(self, row: int) -> str:
         whose = "" if self.owner is None else f"subject {self.cells(self.owner, as_spelled=True)[0].text(row)}, "

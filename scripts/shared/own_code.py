@@ -13,10 +13,12 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import gymnasium as gym
 
 from gym_tdmc.making import is_csv
+from tdmc_agents.core.algorithms import algorithm
 from tdmc_agents.measures.registry import MEASURES, measure_names, one_measure, register_measure
 from tdmc_agents.run import Run
 
@@ -52,6 +54,17 @@ def find_users_measure(measure: str) -> str:
         name, found = one_measure({name: source() if inspect.isclass(source) else source})
         register_measure(name, found)
     return name
+
+
+def find_users_rule(name: str) -> Any:
+    """The agent's class for a name, or for `module:Class`."""
+    module, _, cls = name.rpartition(":")
+    if not module:
+        return algorithm(name)
+    found = getattr(_imported(module, f"{name!r} must be module:Class", "MyRule"), cls, None)
+    if not inspect.isclass(found):
+        raise ValueError(f"{module} defines no class that is called {cls!r}")
+    return found
 
 
 def _imported(module: str, form: str, example: str) -> ModuleType:

@@ -11,9 +11,11 @@ from click.testing import CliRunner
 from distributed import Client, LocalCluster, get_task_stream
 
 from tdmc_agents import QLearning, train_many
+from tdmc_agents.fitting import simulate
 from tdmc_agents.many.store import Store, read_store
 from tdmc_agents.sweeps.sweep import sweep
 from tdmc_scripts import compare as compare_command
+from tdmc_scripts import fit as fit_command
 from tdmc_scripts import sweep as sweep_command
 
 LAKE = "FrozenLake-v1"
@@ -74,3 +76,14 @@ def test_a_sweep_outlives_a_killed_worker(client, folder, monkeypatch):
     local = sweep("q-learning", LAKE, {"initial_q": range(16)}, 2, 10_000, measure="value", fresh_seeds=0)
     remote = read_store("runs/sweep_store").pivot(index="seed", columns="settings.initial_q", values="result")
     np.testing.assert_allclose(remote, local.values, rtol=1e-12)
+
+
+def test_fit_with_a_scheduler(client, folder):
+    simulate("rescorla-wagner", "TDMC-Bandit-v0", 4, 50).to_frame().to_csv("c.csv", index=False)
+    flags = ["c.csv", "--algos", "rescorla-wagner", "--checks", "behaviour", "--repeats", "3"]
+    with get_task_stream(client) as tasks:
+        done = CliRunner().invoke(fit_command.main, [*flags, "--scheduler", client.scheduler.address])
+    assert done.exit_code == 0, done.output
+    assert len(tasks.data) >= 2
+    assert CliRunner().invoke(fit_command.main, flags).exit_code == 0
+    pd.testing.assert_frame_equal(*map(pd.read_csv, sorted(folder.glob("runs/*/curves.csv"))))

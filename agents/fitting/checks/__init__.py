@@ -1,0 +1,1 @@
+"""Checking a fit: simulation, recovery, behaviour and regressors. `docs/checking.md` is the guide."""
