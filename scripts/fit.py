@@ -20,7 +20,7 @@ from tdmc_agents.fitting.likelihood import Likelihood
 from tdmc_agents.fitting.model import Model
 from tdmc_agents.fitting.parameters import parameters_of
 from tdmc_agents.many.cluster import on_cluster
-from tdmc_agents.measures.statistics import estimate
+from tdmc_agents.measures.statistics import Estimate, estimate
 from tdmc_agents.results.csv_files import write_csv
 from tdmc_agents.storage.parsing import label as typed
 from tdmc_scripts.shared import options
@@ -116,16 +116,16 @@ def _summary(label: str, fits: Fits) -> str:
     steps, checks = fits.choices.steps, fits.diagnostics
     per_choice = np.exp(fits.scores["log_likelihood"].sum() / steps["scored"].sum())
     lines = [f"{label}, by {fits.method}: a choice has the probability {per_choice:.3f} (geometric mean)"]
-    rows = [["  setting", "median of the subjects", *["median of the group"] * (fits.group is not None), "on a bound"]]
+    rows = [["  setting", f"median of the {'subjects' if fits.group is None else 'group'}", "on a bound"]]
     for name, column in fits.estimates.items():
-        cells = [f"{estimate(column, 'median'):.3g}"]
-        if fits.group is not None:
-            cells.append("{median:.3g} [{low:.3g}, {high:.3g}]".format(**fits.group.loc[name]))
-        rows.append([f"  {name}", *cells, str(sum(name in each.split(", ") for each in checks["on_bound"]))])
+        # A hierarchical fit's estimates are shrunken together, so their own spread would give too narrow an interval.
+        group = None if fits.group is None else Estimate.of(*fits.group.loc[name, ["median", "low", "high"]])
+        on_bound = sum(name in each.split(", ") for each in checks["on_bound"])
+        rows.append([f"  {name}", f"{group or estimate(column, 'median'):.3g}", str(on_bound)])
     lines += [aligned(rows).replace("too few seeds", "too few subjects")] * (len(rows) > 1)
     doubts = {
         "a bad Hessian, so their choices may not pin the settings down": checks["hessian"] != "ok",
-        "an optimum that only one start found. Try more --starts": (checks["starts_agreeing"] == 1)
+        "an optimum that only one start found. Try --starts 50": (checks["starts_agreeing"] == 1)
         & (checks["starts"] > 1),
     }
     lines += [
@@ -194,7 +194,7 @@ def _check(
         folder.table("curves", behaviour.curves)
         folder.table("stays", behaviour.stays)
         folder.figure("behaviour", "plot_behaviour", behaviour)
-        folder.say(f"Behaviour\n{behaviour}".replace("seeds", "subjects"))
+        folder.say(f"Behaviour\n{behaviour}")
     for label, fits in fitted.items() if "parameters" in checks else ():
         if fits.parameters:
             _tell(f"Recovering the settings of {label}")
@@ -259,7 +259,7 @@ def _record(models: Mapping[str, Wanted]) -> str:
 )
 @options.settings_option
 @click.option("--method", type=click.Choice(["ml", "map", "hierarchical"]), help="[default: map with a prior, or ml]")
-@click.option("--starts", type=Count(), help="How many points the search climbs from.")
+@click.option("--starts", type=Count(), help="For a more thorough search: how many more points climb.")
 @click.option("--by", type=click.Choice(list(AS_LOG_EVIDENCE)), help="[default: log_evidence with priors, or bic]")
 @click.option("--folds", type=click.IntRange(2), help="Also compare by the likelihood of so many held-out parts.")
 @click.option("--checks", multiple=True, callback=_words, metavar="NAME,...", help=f"{', '.join(CHECKS)}, or all.")

@@ -18,7 +18,7 @@ from gym_tdmc.compiler.fields import Table, Variable
 from gym_tdmc.making import EnvSource
 from tdmc_agents.bases.control import EPSILON_KEYWORDS, ControlAgent
 from tdmc_agents.core.covariate import Covariate
-from tdmc_agents.drivers.recorded import Record, Replays, playback_for
+from tdmc_agents.drivers.recorded import TRIALS, Record, Replays, playback_for
 from tdmc_agents.fitting.choices import Choices
 from tdmc_agents.fitting.model import Model, task_for
 from tdmc_agents.many.row_settings import places_of
@@ -219,8 +219,9 @@ class Likelihood:
             kinds = np.unique(points[:, self._structural], axis=0, return_inverse=True)[1].ravel()
             groups = [np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1)]
         for group in groups:
-            if self.model.settings.get("backend") == "python" and not recording:
-                yield group, [self._interpreted(places[row], points[row]) for row in group]
+            if self.model.settings.get("backend") == "python":
+                for row in group:
+                    yield [row], self._interpreted(places[row], points[row], recording)
                 continue
             replays, targets, is_derived = self._batch(points[group[0]], recording)
             most = replays.agents.n // self._most_blocks
@@ -273,15 +274,18 @@ class Likelihood:
             for name, value in _first_values(self._agent(point)).items():
                 replays.agents[name][copies] = value
 
-    def _interpreted(self, place: int, point: NDArray[np.float64]) -> float:
-        (start, end), total = self.choices.spans[place].tolist(), 0.0
+    def _interpreted(self, place: int, point: NDArray[np.float64], recording: bool) -> Any:
+        (start, end), total, blocks = self.choices.spans[place].tolist(), 0.0, []
         firsts = (start + np.flatnonzero(self.choices.steps["reset"].to_numpy()[start:end])).tolist()
         for first, last in zip(firsts, [*firsts[1:], end], strict=True):
-            agent = self._agent(point)
+            agent, n_trials = self._agent(point), last - first + 1 if recording else 0
             agent.num_timesteps, agent._clock.progress_per_step = first - start, 1 / (end - start)
-            playback = playback_for(self._record.covariate_names)(agent, self._record, scoring=True)
+            playback = playback_for(self._record.covariate_names)(agent, self._record, True, n_trials)
             playback.first, playback.end = first, last
             total += playback.play()
+            blocks.append(playback.episode)
+        if recording:
+            return {name: np.concatenate([getattr(each, name)[:-1] for each in blocks]) for name in TRIALS}
         return total
 
 

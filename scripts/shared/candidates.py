@@ -92,6 +92,7 @@ def wanted_models(
     """A setting that names its model comes before one for all. --free adds to a built-in model's usual free ones."""
     if not words and task not in USUAL_MODELS:
         raise ValueError("Say which agents to fit, as in --algos q-learning --free learning_rate --free beta")
+    named: dict[str, tuple[str, dict[str, Any]]]
     named = {word.partition("=")[0].rpartition(":")[2]: (word.rpartition("=")[2], {}) for word in words}
     if len(named) < len(words) or not all(re.fullmatch(r"\w[\w-]*", label) for label in named):
         raise ValueError("Each model needs a plain word of its own as a label, as in --algos a=sarsa b=sarsa.")

@@ -80,6 +80,9 @@ def test_regressors_line_up_with_the_users_rows(tmp_path):
         np.testing.assert_allclose(own.log_probability, log_chances(own, 0.4, 2))
         np.testing.assert_allclose(own.error, own.reward - np.where(own.choice == 1, own.value_1, own.value_2))
 
+    interpreted = fixed(read_choices(data, missing=-1), learning_rate=0.4, beta=2, backend="python")
+    pd.testing.assert_frame_equal(regressors(interpreted), found)
+
     lines = data.to_csv(index=False).splitlines()
     (path := tmp_path / "a.csv").write_text("\n".join([*lines[:5], "", *lines[5:9], ",,,", *lines[9:], ""]))
     again = regressors(fixed(read_choices(path, missing=-1), learning_rate=0.4, beta=2))

@@ -151,7 +151,7 @@ class Behaviour:
         for source in sources[1:]:
             low, high = self.curves.loc[self.curves["source"] == source, ["low", "high"]].to_numpy().T
             inside = (low - 1e-12 <= data["value"]) & (data["value"] <= high + 1e-12)
-            counts.append(f"{inside.sum()} of {(~np.isnan(low)).sum()}")
+            counts.append("-" if np.isnan(low).all() else f"{inside.sum()} of {(~np.isnan(low)).sum()}")
         rows.append(["points of the curves in range", "", *counts])
         return (
             f"{aligned(rows)}\nIn [ ]: for the data, the 95% interval over subjects. For a model, the range of 95% of "

@@ -52,8 +52,7 @@ class Candidate:
     @classmethod
     def of(cls, fits: Fits, true: Mapping[str, Any] | None = None) -> Candidate:
         """The model of a fit, on that fit's trials. A setting that `true` leaves out follows the fit."""
-        starts = max(fits.starts, 1)
-        made = cls(fits.algo, true or {}, fits.free, method=fits.method, starts=starts, **fits.likelihood.fixed)
+        made = cls(fits.algo, true or {}, fits.free, method=fits.method, starts=fits.starts, **fits.likelihood.fixed)
         made.fits = fits
         return made
 
