@@ -61,6 +61,22 @@ def _sorted(codes: Any) -> list[Any]:
     return sorted(set(codes) - {None}, key=lambda each: (isinstance(each, str), each))
 
 
+def _doubtful_codes(frame: pd.DataFrame, options: list[Any]) -> list[Any]:
+    """Those of three or more codes that stand apart from the others, the rarest first."""
+    by_choice = frame["reward"].groupby(frame["choice"], sort=False)
+    counts, least, most = by_choice.size(), by_choice.min(), by_choice.max()
+    numbers = [each for each in options if isinstance(each, int)]
+    if 0 < len(numbers) < len(options):
+        doubtful = [each for each in options if each not in numbers]
+    elif len(set(np.diff(numbers))) > 1:
+        doubtful = [max(numbers[0], numbers[-1], key=lambda each: abs(each - np.median(numbers)))]
+    else:
+        never_paid = (least == most) & (most <= 0)
+        is_odd = never_paid | (counts == 1) | (20 * counts < counts.max())
+        doubtful = [each for each in options if is_odd.loc[each] and (isinstance(each, str) or each <= 0)]
+    return sorted(doubtful, key=lambda each: counts.loc[each])
+
+
 def _refuse_doubtful_options(trials: Trials, options: list[Any]) -> None:
     """Every code would be taken for an option, and for one that is always on offer."""
     from scipy.sparse import coo_array, csgraph
@@ -70,23 +86,11 @@ def _refuse_doubtful_options(trials: Trials, options: list[Any]) -> None:
         raise ValueError(f"Every choice is {options[0]!r}. List all the options that there were, with options=[...].")
     if len(options) == 2:
         return
-    by_choice = frame["reward"].groupby(frame["choice"], sort=False)
-    counts, least, most = by_choice.size(), by_choice.min(), by_choice.max()
-    numbers = [each for each in options if isinstance(each, int)]
-    doubtful = [each for each in options if least[each] == most[each] and (most[each] <= 0 or most[each] == each)]
-    if len(numbers) == len(options) and len(set(np.diff(numbers))) > 1:
-        doubtful = [min(numbers[0], numbers[-1], key=lambda each: -abs(each - np.median(numbers)))]
-    elif 0 < len(numbers) < len(options):
-        doubtful = [each for each in options if each not in numbers]
-    elif len(numbers) == len(options):
-        doubtful = [each for each in doubtful if each <= 0] or [
-            each for each in numbers[:1] if each <= 0 and 20 * counts[each] < counts.max()
-        ]
-    for each in sorted(doubtful, key=counts.get)[:1]:
+    for each in _doubtful_codes(frame, options)[:1]:
         trials.refuse(
             frame["choice"] == each,
             lambda trial: (
-                f"the choice {trial['choice']!r} may be an option or a missed trial. If it marks a miss, give "
+                f"the choice {trial['choice']!r} may be an option, a missed trial or a slip. If it marks a miss, give "
                 f"missing={trial['choice']!r}. Otherwise list every option, chosen or not, as in options={options}."
             ),
         )

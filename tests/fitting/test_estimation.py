@@ -183,6 +183,7 @@ def test_subjects_go_to_a_dask_cluster():
         ({"free": ["negative"]}, "not a number"),
         ({"free": ["lerning_rate"]}, "Did you mean 'learning_rate'"),
         ({"free": {"beta": stats.gamma(3)}, "method": "ml"}, "ignore the prior"),
+        ({"free": ["learning_rate"], "epsilon": 0}, "subject 1 was impossible"),
         ({"method": "map"}, "needs a prior"),
     ],
 )

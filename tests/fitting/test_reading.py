@@ -120,7 +120,12 @@ def test_the_laboratorys_agents_are_subjects_of_their_own():
         ({"choice": [1, 2, -1], "reward": [1, 0, 0]}, "subject 1, row 2: the choice -1 may be", {"missing": -1}),
         ({"choice": [1, 2, 99], "reward": [1, 0, 1]}, "row 2: the choice 99 may be", {"missing": 99}),
         ({"choice": [1, 0, 2], "reward": [1, 0, 1]}, "row 1: the choice 0 may be", {"options": [0, 1, 2]}),
-        ({"choice": ["l", "r", "slow"], "reward": [1, 1, 0]}, "the choice 'slow' may be", {"missing": "slow"}),
+        (
+            {"choice": [*"llrr", "slow", "slow"], "reward": [1, 0, 1, 1, 0, 0]},
+            "the choice 'slow' may be",
+            {"missing": "slow"},
+        ),
+        ({"choice": [*"llrr", "ll"], "reward": 1}, "row 4: the choice 'll' may be", {"missing": "ll"}),
         ({"choice": [1, 1], "reward": 0}, "Every choice is 1", {"options": [1, 2]}),
         ({"choice": [1, None, 2], "reward": [1, 1, 0]}, "subject 1, row 1: a choice or a state is", {"missing": ""}),
         (
