@@ -155,7 +155,7 @@ class Softmax(Exploration):
             agent.n_actions == 2 and not agent._masked
         ):  # the same bits, with one exponential and no branch to mispredict
             lead = self.score(agent, state, 0) - self.score(agent, state, 1)
-            lesser = math.exp(beta * -abs(lead))
+            lesser = 0.0 if rarely(math.isinf(lead)) else math.exp(beta * -abs(lead))
             agent.chances[0] = (1.0 if lead > 0 else lesser) / (1 + lesser)
             agent.chances[1] = (lesser if lead > 0 else 1.0) / (1 + lesser)
             return

@@ -230,7 +230,11 @@ class Likelihood:
                     raise KeyboardInterrupt
                 replays.restart(places[rows])
                 self._set_rows(replays, targets, is_derived, points[rows])
-                scores = replays.run()
+                try:
+                    scores = replays.run()
+                except (ArithmeticError, ValueError) as error:
+                    self._say_where(error, replays, points[rows])
+                    raise
                 yield rows, replays.trials() if recording else scores
 
     @functools.cached_property
@@ -273,6 +277,12 @@ class Likelihood:
             copies = np.flatnonzero(replays.owners == row)
             for name, value in _first_values(self._agent(point)).items():
                 replays.agents[name][copies] = value
+
+    def _say_where(self, error: Exception, replays: Replays, points: NDArray[np.float64]) -> None:
+        stopped = replays.owners[np.argmax(replays.playbacks["row"] < replays.playbacks["end"])]
+        values = dict(zip(self._varying, points[stopped].tolist(), strict=True))
+        subject = self.choices.subjects.tolist()[replays.chosen[stopped]]
+        error.add_note(f"It was at {values}, for subject {subject!r}. Give bounds within which the rule is defined.")
 
     def _interpreted(self, place: int, point: NDArray[np.float64], recording: bool) -> Any:
         (start, end), total, blocks = self.choices.spans[place].tolist(), 0.0, []

@@ -98,6 +98,10 @@ def test_a_rule_reads_its_covariates(backend):
 
 class Primed(RescorlaWagner):
     head_start = 0.0
+    noise = 1.0
+
+    def preference(self, state, action):
+        return (1 / self.noise) * self.q_table[state, action]
 
     def setup(self):
         self.q_table[:, 0] = self.head_start
@@ -107,6 +111,11 @@ def test_what_setup_makes_of_a_setting_is_not_skipped():
     choices = read_choices(of_one(choice=[1], reward=[0]), options=[1, 2])
     likelihood = Likelihood(Primed, choices, ["head_start"], beta=1)
     assert likelihood([[0.5], [-2.0]], subject=1).tolist() == pytest.approx(log_expit([0.5, -2]))
+
+
+def test_an_error_in_a_rule_says_at_which_settings():
+    with pytest.raises(ZeroDivisionError, match=r"at \{'noise': 0.0\}, for subject 2"):
+        Likelihood(Primed, CHOICES, ["noise"])([[1], [0], [2]])
 
 
 OWN = {
