@@ -171,21 +171,29 @@ class Parameter:
         return self.coordinate(ends)
 
     def spread(self, shares: Array) -> Array:
-        """Coordinates that cover the likely values, for numbers that cover (0, 1)."""
-        least, most = self.limits
-        if self.prior is not None and not self.prior_is_natural:
-            quantile = getattr(self.prior, "ppf", None) or self.prior.icdf
-            return np.clip(quantile(0.01 + 0.98 * shares), least, most)
+        """Coordinates that cover the likely values, for numbers from 0 to 1. Those two give the outermost."""
+        if quantile := getattr(self.prior, "ppf", None) or getattr(self.prior, "icdf", None):
+            shares = NEAR + (1 - 2 * NEAR) * shares
+            if not self.prior_is_natural:
+                return np.clip(quantile(shares), *self.limits)
+            below, within = self.prior.cdf(self.low), math.exp(self.log_prior_mass)
+            return np.clip(
+                self.coordinate(np.clip(quantile(below + within * shares), self.low, self.high)), *self.limits
+            )
         low = self.low if self.low > -math.inf else min(self.high, 0) - 2 * self.size
         high = self.high if self.high < math.inf else max(low, 0) + (2 if low < 0 else 20) * self.size
         margin = NEAR * min(high - low, self.size)
         first, last = self.coordinate(np.array([low + margin, high - margin]))
-        return np.clip(first + (last - first) * shares, least, most)
+        spread = first + (last - first) * shares
+        if self._shape == "signed" and high > 0:
+            near_first, near_last = np.clip(self.coordinate(np.array([-2, 2]) * self.size), first, last)
+            spread = np.where((shares == 0) | (shares == 1), spread, near_first + (near_last - near_first) * shares)
+        return np.clip(spread, *self.limits)
 
     @property
     def log_prior_mass(self) -> float:
         """How much of the prior lies within the bounds."""
-        if self.prior is None or isinstance(self.prior, Normal):
+        if self.prior is None or isinstance(self.prior, Normal | _Uniform):
             return 0.0
         ends = np.array([self.low, self.high])
         return math.log(np.ptp(self.prior.cdf(ends if self.prior_is_natural else self.coordinate(ends))))
@@ -241,8 +249,8 @@ def _parameter(name: str, free: Free, likelihood: Likelihood) -> Parameter:
             low, high = max(low, start), min(high, end)
         elif math.isfinite(start) or math.isfinite(end):
             raise ValueError(f"On the {scale} scale, {name} needs a prior without bounds, such as scipy.stats.norm()")
-        if low >= high:
-            raise ValueError(f"The prior of {name} lies between {start:g} and {end:g}, which is outside its bounds")
+        if low >= high or (scale == "natural" and not np.ptp(free.prior.cdf(np.array([low, high]))) > 0):
+            raise ValueError(f"The prior of {name} lies outside its bounds. Give one that covers them.")
     if scale != "natural" and not math.isfinite(low if scale == "log" else high - low):
         raise ValueError(f"The {scale} scale needs finite bounds, and {name} has ({low:g}, {high:g}). Give Free some.")
     if kind is not float and (free.prior is not None or scale != "natural" or not high - low <= 100):

@@ -41,6 +41,16 @@ def test_the_default_search_is_as_high_as_a_fine_grid():
     assert log_likelihood(RW, CHOICES, **fits.estimates).tolist() == fits.scores.log_likelihood.tolist()
 
 
+def test_a_peak_against_a_bound_is_found():
+    """Subjects who choose at random are often best explained by a tiny rate with the greatest beta."""
+    frame = bandit([0] * 30, [0] * 30, 60, seed=3)
+    rates, betas = np.meshgrid(np.geomspace(1e-4, 1, 60), np.geomspace(0.01, 20, 60))
+    highest = [log_chances(trials, rates, betas).sum(axis=0).max() for _, trials in frame.groupby("subject")]
+    fits = fit(RW, read_choices(frame), BOUNDS)
+    assert (fits.scores.log_likelihood >= np.array(highest) - 0.01).all()
+    assert (fits.diagnostics.on_bound == "beta").any()
+
+
 @pytest.mark.parametrize("unit", [0.001, 1000])
 def test_the_unit_of_reward_changes_only_beta(unit):
     usual, scaled = (fit(RW, read_choices(FRAME[FRAME.subject < 4], rewards={0: 0, 1: size})) for size in (1, unit))
