@@ -14,6 +14,7 @@ from gym_tdmc.text import aligned
 from tdmc_agents import fitting
 from tdmc_agents.fitting import Choices, Fits
 from tdmc_agents.fitting.checks.simulation import stage_for
+from tdmc_agents.fitting.checks.staging import of_subjects
 from tdmc_agents.fitting.comparison import AS_LOG_EVIDENCE
 from tdmc_agents.fitting.estimation import checked_method
 from tdmc_agents.fitting.likelihood import Likelihood
@@ -122,7 +123,7 @@ def _summary(label: str, fits: Fits) -> str:
         group = None if fits.group is None else Estimate.of(*fits.group.loc[name, ["median", "low", "high"]])
         on_bound = sum(name in each.split(", ") for each in checks["on_bound"])
         rows.append([f"  {name}", f"{group or estimate(column, 'median'):.3g}", str(on_bound)])
-    lines += [aligned(rows).replace("too few seeds", "too few subjects")] * (len(rows) > 1)
+    lines += [of_subjects(aligned(rows))] * (len(rows) > 1)
     doubts = {
         "a bad Hessian, so their choices may not pin the settings down": checks["hessian"] != "ok",
         "an optimum that only one start found. Try --starts 50": (checks["starts_agreeing"] == 1)

@@ -208,7 +208,7 @@ class Sheet:
         """The index of the whole table, which for a file is `pandas.read_csv`'s, and the place in it of each row."""
         if self.file is None or len(self) == len(self._frame):
             return self._frame.index, self._rows
-        is_row = [len(row) > 1 for _, row in self.file.rows()]
+        is_row = [len(row) > 1 or bool("".join(row).strip()) for _, row in self.file.rows()]
         return self._frame.index[: sum(is_row)], np.cumsum(is_row)[self._rows] - 1
 
     def place(self, row: int) -> str:

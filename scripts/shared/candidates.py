@@ -94,7 +94,10 @@ def wanted_models(
         raise ValueError("Say which agents to fit, as in --algos q-learning --free learning_rate --free beta")
     named: dict[str, tuple[str, dict[str, Any]]]
     named = {word.partition("=")[0].rpartition(":")[2]: (word.rpartition("=")[2], {}) for word in words}
-    if len(named) < len(words) or not all(re.fullmatch(r"\w[\w-]*", label) for label in named):
+    # Labels name files, and some systems ignore their case.
+    if len({label.lower() for label in named}) < len(words) or not all(
+        re.fullmatch(r"\w[\w-]*", label) for label in named
+    ):
         raise ValueError("Each model needs a plain word of its own as a label, as in --algos a=sarsa b=sarsa.")
     given = named or USUAL_MODELS[task]
     models = {label: Wanted(find_users_rule(name), dict(fixed)) for label, (name, fixed) in given.items()}

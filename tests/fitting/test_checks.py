@@ -84,9 +84,9 @@ def test_regressors_line_up_with_the_users_rows(tmp_path):
     pd.testing.assert_frame_equal(regressors(interpreted), found)
 
     lines = data.to_csv(index=False).splitlines()
-    (path := tmp_path / "a.csv").write_text("\n".join([*lines[:5], "", *lines[5:9], ",,,", *lines[9:], ""]))
+    (path := tmp_path / "a.csv").write_text("\n".join([*lines[:5], "", *lines[5:9], ",,,", "1", *lines[9:], ""]))
     again = regressors(fixed(read_choices(path, missing=-1), learning_rate=0.4, beta=2))
-    np.testing.assert_array_equal(again[pd.read_csv(path).subject.notna()], found)
+    np.testing.assert_array_equal(again[pd.read_csv(path).trial.notna()], found)
 
     tables = [own for _, own in data.groupby("subject")]
     second = regressors(fixed(read_choices(tables, missing=-1).select([2]), learning_rate=0.4, beta=2))
@@ -154,7 +154,7 @@ def test_a_users_rule_is_recovered():
 
 def test_stays_and_curves_by_hand():
     data = of_one(block=[1] * 4 + [2] * 3, choice=[0, 0, 1, 1, 0, 0, 1], reward=[1, 0, 0, 1, 1, 1, 0])
-    found = check_behaviour(fixed(read_choices(data), "win-stay-lose-shift", epsilon=0), 39)
+    found = check_behaviour(fixed(read_choices(data), "win-stay-lose-shift", epsilon=1e-9), 39)
     assert found.stays.value.tolist() == pytest.approx([2 / 3, 1 / 2, 1, 0])
     assert found.curves.query("source == 'data' and measure == 'reward'").value.tolist() == [1, 0.5, 0, 1]
     assert check_behaviour(fixed(read_choices(data)), 38).stays.withheld.iloc[-1] == "too few repeats"

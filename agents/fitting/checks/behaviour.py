@@ -15,7 +15,7 @@ from gym_tdmc.text import aligned
 from tdmc_agents.fitting.checks.own_trials import OwnTrials
 from tdmc_agents.fitting.checks.recovery import Candidate, labelled
 from tdmc_agents.fitting.checks.simulation import stage_for
-from tdmc_agents.fitting.checks.staging import Steps, Subject, cast, perform
+from tdmc_agents.fitting.checks.staging import Steps, Subject, cast, of_subjects, perform
 from tdmc_agents.fitting.choices import Choices
 from tdmc_agents.fitting.fits import Fits
 from tdmc_agents.lab.two_step import KINDS
@@ -111,7 +111,7 @@ class _Summary:
 def _of_people(values: Floats, bounds: tuple[float, float]) -> tuple[Any, ...]:
     known = values[~np.isnan(values)]
     found = estimate(known, bounds=bounds) if len(known) else Estimate.of(np.nan, withheld="no subjects")
-    return *found, found.withheld, len(known)
+    return *found, of_subjects(found.withheld), len(known)
 
 
 def _of_studies(values: Floats) -> tuple[Any, ...]:

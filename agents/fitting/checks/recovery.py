@@ -13,7 +13,7 @@ from gym_tdmc.checks import checked_number, one_of
 from gym_tdmc.text import aligned
 from tdmc_agents.core.algorithms import algorithm
 from tdmc_agents.fitting.checks.simulation import stage_for
-from tdmc_agents.fitting.checks.staging import cast, perform
+from tdmc_agents.fitting.checks.staging import cast, of_subjects, perform
 from tdmc_agents.fitting.choices import Choices
 from tdmc_agents.fitting.estimation import fit
 from tdmc_agents.fitting.fits import Fits
@@ -166,7 +166,9 @@ class ParameterRecovery:
                 "error": estimate(errors.abs(), "median"),
                 "coverage": share(errors.abs() <= 1.96 * self.fits.standard_errors[name]),
             }
-            rows += [(name, statistic, *each, each.withheld) for statistic, each in found.items()]
+            if self.true[name].dtype.kind != "f":
+                found["coverage"] = Estimate.of(np.nan, withheld="a whole number")
+            rows += [(name, statistic, *each, of_subjects(each.withheld)) for statistic, each in found.items()]
         return pd.DataFrame(rows, columns=["setting", "statistic", "value", "low", "high", "withheld"])
 
     def __str__(self) -> str:

@@ -106,6 +106,11 @@ def perform(
     return [each for index in sorted(results) for each in results[index]]
 
 
+def of_subjects(text: str) -> str:
+    """The reasons for withholding an interval speak of seeds."""
+    return text.replace("too few seeds", "too few subjects")
+
+
 def joined(steps: Sequence[Steps]) -> Steps:
     """The first repeat of each subject, one after another, with their numbers as `subject`."""
     columns = {name: np.concatenate([each[name][0] for each in steps]) for name in steps[0]}
