@@ -27,7 +27,8 @@ def _chance_of_largest(counts: Array, model: int) -> float:
     def others_are_below(quantile: float) -> float:
         return special.gammainc(np.delete(counts, model), special.gammaincinv(counts[model], quantile)).prod()
 
-    return quad(others_are_below, 0, 1, epsabs=1e-7, epsrel=1e-7)[0]
+    # Without full_output, SciPy warns that a very small integral may diverge. A bounded function's cannot.
+    return quad(others_are_below, 0, 1, epsabs=1e-7, epsrel=1e-7, full_output=True)[0]
 
 
 def exceedance(log_evidence: Any) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from scipy import special, stats
 from simulated import bandit, of_one
 
 from tdmc_agents.fitting import compare_fits, exceedance, fit, held_out, integrated_bic, read_choices
+from tdmc_agents.fitting.exceedance import _chance_of_largest
 
 RW = "rescorla-wagner"
 CHOICES = read_choices(bandit([0.2, 0.3, 0.4] * 4, [5] * 12))
@@ -84,3 +85,9 @@ def test_evidence_that_is_lacking_is_never_filled_in():
 def test_fits_to_other_choices_are_not_compared():
     with pytest.raises(ValueError, match="same choices"):
         compare_fits([fit(RW, CHOICES.select([1, 2])), fit("random-choice", CHOICES.select([1, 3]))])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_model_that_suits_nobody_gives_no_warning():
+    counts = np.array([19.04, 2.96, 1.0])
+    assert sum(_chance_of_largest(counts, model) for model in range(3)) == pytest.approx(1, abs=1e-7)
