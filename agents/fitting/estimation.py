@@ -118,9 +118,10 @@ def _fit_subjects(
     stacked = {name: np.stack([each[name] for each in tried]) for name in tried[0]}
     best = stacked["log_posterior"].argmax(axis=0)
     found = {name: rows[best, np.arange(len(best))] for name, rows in stacked.items()}
-    for subject in likelihood.choices.subjects[~np.isfinite(found["log_posterior"])].tolist():
+    impossible = likelihood.choices.subjects[~np.isfinite(found["log_posterior"])].tolist()
+    if impossible and parameters:
         raise ValueError(
-            f"At every point that was tried, a choice of subject {subject!r} was impossible or the values diverged. "
+            f"At every point that was tried, a choice of subject {impossible[0]!r} was impossible or values diverged. "
             "Use an exploration that can make any choice, as with a free beta, or give narrower bounds."
         )
     found["log_evidence"] = special.logsumexp(stacked["log_evidence"], axis=0) - math.log(len(tried))
