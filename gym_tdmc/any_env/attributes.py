@@ -13,7 +13,7 @@ import numpy as np
 from gym_tdmc.any_env.contents import CONTAINERS, NOT_ENTERED, attributes_of
 from gym_tdmc.any_env.layers import Env, layers
 from gym_tdmc.any_env.registry import known_env, known_wrapper, nearest_declared
-from gym_tdmc.any_env.uses import GROW, IN_PLACE, ITEM, READ, WRITE, Use, through_methods
+from gym_tdmc.any_env.uses import GROW, HAND_ON, IN_PLACE, ITEM, READ, WRITE, Use, through_methods
 from gym_tdmc.mdp.model import TabularMDP
 
 BOOKKEEPING = {"spec", "_cached_spec", "_saved_kwargs", "render_mode", "_np_random", "_np_random_seed"}
@@ -75,8 +75,9 @@ def _watched(cls: type, resets: Paths, steps: Paths) -> dict[str, tuple[Paths, P
     if is_moved or (by_reset[:1] == [WRITE] and (READ in by_reset or handed_on) and steps):
         return None
 
-    if not issubclass(cls, CONTAINERS):  # a function that is handed the whole object may change any part
-        steps = tuple(use if use.path else Use((), WRITE) for use in steps)
+    # A function that a step hands the whole object to may change any part that a reset is seen to use.
+    steps = tuple(Use((), WRITE) if use.kind == HAND_ON else use for use in steps)
+    resets = tuple(use for use in resets if use.kind != HAND_ON)
 
     def below(name: str, uses: Paths) -> Paths:
         return tuple(Use(use.path[1:], use.kind) for use in uses if use.path[:1] in ((), (name,)))

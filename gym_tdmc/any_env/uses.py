@@ -7,7 +7,9 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-READ, WRITE, GROW = "read", "write", "grow"
+from gym_tdmc.any_env.registry import LIBRARIES
+
+READ, WRITE, GROW, HAND_ON = "read", "write", "grow", "hand on"
 ITEM = "[]"
 """Stands in a path for an item whose key is not a constant text."""
 IN_PLACE = dict.fromkeys(("append", "appendleft", "extend", "add", "insert", "setdefault"), GROW) | dict.fromkeys(
@@ -49,7 +51,7 @@ def uses_in(code: types.CodeType, parameter: int = 0) -> tuple[Use, ...]:
         start, end, name, given, top = (line, column), (end_line or 0, end_column or 0), step.opname, top, None
         chain, is_attribute = chains.setdefault(start, {}), name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
         if given == () and not is_attribute and name not in ("COPY", "STORE_FAST", "STORE_DEREF"):
-            found[start, end, ()] = Use((), READ)  # `self` is handed on
+            found[start, end, ()] = Use((), HAND_ON)
         if given is not None and not chain and (is_attribute or name == "COPY"):  # Python 3.13 joins two loads
             chain[0, 0] = given
         if "LOAD_FAST" in name or name == "LOAD_DEREF":
@@ -94,7 +96,12 @@ def through_methods(cls: type, uses: Iterable[Use], entered: set[Use] | None = N
             for member in members:
                 # What a property writes while it is read is a cache, which an edit to a setting may empty.
                 only_reads = isinstance(member, property) and entry.kind == READ
-                inner = (each for function in functions_of(member) for each in uses_in(function.__code__))
+                inner = (
+                    each
+                    for function in functions_of(member)
+                    for each in uses_in(function.__code__)
+                    if each.kind != HAND_ON or not (function.__module__ or "").startswith(LIBRARIES)
+                )
                 kept = (each for each in inner if each.kind == READ or not only_reads)
                 yield from through_methods(cls, kept, entered)
 

@@ -26,7 +26,7 @@ from gym_tdmc.tabulating.values import MISSING, generator_state, put
 
 NUMPY, PYTHON = GLOBAL_GENERATORS
 METHODS = {type(PYTHON.random), type(PYTHON.seed), type(NUMPY.rand), type(np.random.seed)}
-FUNCTIONS = {id(np.random.seed): "seed", id(np.random.sample): "random", id(np.random.ranf): "random"}
+FUNCTIONS = {"seed": "seed", "sample": "random", "ranf": "random"}
 """Those of `np.random` that are no methods of its generator, and the methods that they call."""
 
 
@@ -54,6 +54,9 @@ class StandIns:
         self.uniform = Uniform.chosen_by(branches)
         self.generator = GeneratorStandIn(branches, self.uniform)
         self.legacy = RandomStateStandIn(branches, self.uniform)
+        self.of_functions = {
+            id(vars(np.random.mtrand)[name]): getattr(self.legacy, to) for name, to in FUNCTIONS.items()
+        }
         self.of_python: dict[str, Callable[..., Any]] = {
             "random": self.uniform,
             "_randbelow": lambda n: branches.choose(even(n)),
@@ -89,8 +92,8 @@ class StandIns:
 
     def _instead_of(self, value: Any, own: Any = None) -> Any:
         """The stand-in for a generator, or for one of its methods, or else None."""
-        if id(value) in FUNCTIONS:
-            return getattr(self.legacy, FUNCTIONS[id(value)])
+        if id(value) in self.of_functions:
+            return self.of_functions[id(value)]
         generator = getattr(value, "__self__", None) if type(value) in METHODS else value
         if generator is PYTHON and value is not PYTHON:
             return self.of_python.get(value.__name__)
