@@ -82,13 +82,19 @@ def test_each_row_is_what_predict_does(states, actions, folder):
     assert agent.q_values(numbering.element(np.arange(3))).shape == (3, 6)
 
 
-@pytest.mark.parametrize("name", sorted(set(ALGORITHMS) - {"dqn", "hybrid"}))
+@pytest.mark.parametrize("name", sorted(set(ALGORITHMS) - {"dqn", "hybrid", "two-step-hybrid"}))
 def test_every_agent_has_a_table(name):
     agent = algorithm(name)(gridworld(["S.G", ".#."]), seed=0, backend="python").learn(100)
     table = agent.policy_table()
     assert table.index.names == ["row", "column"]
     assert table.loc[[(0, 0), (0, 2), (1, 1)], "status"].tolist() == ["live", "terminal", "unreachable"]
     assert rows(table, "action", "value")[0] == [agent.greedy_policy[0], agent.values[0]]
+
+
+@pytest.mark.parametrize("name", ["hybrid", "two-step-hybrid"])
+def test_the_hybrids_have_one_in_the_two_step_task(name):
+    agent = algorithm(name)("TDMC-TwoStep-v0", seed=0, backend="python").learn(100)
+    assert rows(agent.policy_table(), "action", "value")[1] == [agent.greedy_policy[1], agent.values[1]]
 
 
 def test_a_prediction_agent_shows_the_policy_that_it_was_given():
