@@ -67,6 +67,12 @@ def fit(
     if method == "hierarchical":
         parameters, known["known"], group = fit_group(crew, parameters, starts)
     found = crew.map(functools.partial(_fit_subjects, parameters=parameters, starts=starts), **known)
+    impossible = choices.subjects[~np.isfinite(found["log_posterior"])].tolist()
+    if impossible and parameters:
+        raise ValueError(
+            f"At every point that was tried, a choice of subject {impossible[0]!r} was impossible or values diverged. "
+            "Use an exploration that can make any choice, as with a free beta, or give narrower bounds."
+        )
 
     subjects, names, k = choices.subjects, likelihood.names, len(parameters)
     types = {name: likelihood.model.limits_of(name)[2] for name in names}
@@ -118,12 +124,6 @@ def _fit_subjects(
     stacked = {name: np.stack([each[name] for each in tried]) for name in tried[0]}
     best = stacked["log_posterior"].argmax(axis=0)
     found = {name: rows[best, np.arange(len(best))] for name, rows in stacked.items()}
-    impossible = likelihood.choices.subjects[~np.isfinite(found["log_posterior"])].tolist()
-    if impossible and parameters:
-        raise ValueError(
-            f"At every point that was tried, a choice of subject {impossible[0]!r} was impossible or values diverged. "
-            "Use an exploration that can make any choice, as with a free beta, or give narrower bounds."
-        )
     found["log_evidence"] = special.logsumexp(stacked["log_evidence"], axis=0) - math.log(len(tried))
     for column, name in enumerate(likelihood.names):
         if len(ranges.get(name, ())) > 2:

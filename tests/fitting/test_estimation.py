@@ -194,6 +194,7 @@ def test_subjects_go_to_a_dask_cluster():
         ({"free": ["lerning_rate"]}, "Did you mean 'learning_rate'"),
         ({"free": {"beta": stats.gamma(3)}, "method": "ml"}, "ignore the prior"),
         ({"free": ["learning_rate"], "epsilon": 0}, "subject 1 was impossible"),
+        ({"free": ["learning_rate"], "epsilon": 0, "method": "hierarchical"}, "subject 1 was impossible"),
         ({"method": "map"}, "needs a prior"),
     ],
 )
