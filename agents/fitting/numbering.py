@@ -74,6 +74,8 @@ def _doubtful_codes(frame: pd.DataFrame, options: list[Any]) -> list[Any]:
         never_paid = (least == most) & (most <= 0)
         is_odd = never_paid | (counts == 1) | (20 * counts < counts.max())
         doubtful = [each for each in options if is_odd.loc[each] and (isinstance(each, str) or each <= 0)]
+        if numbers and never_paid.sum() == 1 and never_paid.loc[numbers[-1]] and counts.loc[numbers[-1]] > 1:
+            doubtful.append(numbers[-1])
     return sorted(doubtful, key=lambda each: counts.loc[each])
 
 
@@ -86,6 +88,15 @@ def _refuse_doubtful_options(trials: Trials, options: list[Any]) -> None:
         raise ValueError(f"Every choice is {options[0]!r}. List all the options that there were, with options=[...].")
     if len(options) == 2:
         return
+    used = frame["choice"].groupby(frame["subject"], sort=False).agg(frozenset)
+    if set(used) == {frozenset(options[:-1]), frozenset(options[1:])}:
+        trials.refuse(
+            ~frame["choice"].isin(used.iloc[0]),
+            lambda _: (
+                f"some subjects chose only {options[:-1]} and the others only {options[1:]}, which may be two codings "
+                f"of the same options. If so, code them alike. {advice}"
+            ),
+        )
     for each in _doubtful_codes(frame, options)[:1]:
         trials.refuse(
             frame["choice"] == each,

@@ -182,3 +182,22 @@ def test_a_doubt_is_refused_and_its_advice_works(columns, message, remedy):
 def test_a_fault_in_a_file_is_named_with_its_line(text, arguments, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         read_choices(written(tmp_path, text), **arguments)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_last_code_that_never_pays_may_be_a_miss(first):
+    data = pd.DataFrame({"subject": 1, "choice": np.add([0, 2, 1, 0, 2, 1], first), "reward": [1, 0, 0, 0, 0, 1]})
+    codes = (first, first + 1, first + 2)
+    with pytest.raises(ValueError, match=f"subject 1, row 1: the choice {codes[2]} may be .* missing={codes[2]}"):
+        read_choices(data)
+    assert read_choices(data, missing=codes[2]).options == codes[:2]
+    assert read_choices(data, options=codes).options == codes
+    assert read_choices(data.assign(reward=[1, 1, 0, 0, 0, 1])).options == codes
+
+
+def test_codes_that_are_shifted_between_subjects_are_refused():
+    data = pd.DataFrame({"subject": [1] * 4 + [2] * 4, "choice": [1, 2, 1, 2, 1, 0, 1, 0], "reward": [1, 1, 0, 0] * 2})
+    with pytest.raises(ValueError, match=r"subject 2, row 5: .* two codings"):
+        read_choices(data)
+    assert read_choices(data.assign(choice=data.choice + (data.subject == 2))).options == (1, 2)
+    assert read_choices(data, options=[0, 1, 2]).options == (0, 1, 2)
