@@ -191,7 +191,7 @@ def _comparing(compare: Callable[[Any, Any], bool]) -> Callable[[Unknown, Any], 
 
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"):
-    for _method in {f"__{_name}__", f"__r{_name}__"} - set(vars(Unknown)):
+    for _method in sorted({f"__{_name}__", f"__r{_name}__"} - set(vars(Unknown))):
         setattr(Unknown, _method, Unknown._derive)
 for _name in ("neg", "pos", "abs", "invert", "round", "floor", "ceil", "call", "getitem", "copy", "deepcopy"):
     setattr(Unknown, f"__{_name}__", Unknown._derive)
