@@ -17,12 +17,14 @@ from gym_tdmc.compiler.batch import bytes_per_copy
 from gym_tdmc.compiler.fields import Table, Variable
 from gym_tdmc.making import EnvSource
 from tdmc_agents.bases.control import EPSILON_KEYWORDS, ControlAgent
+from tdmc_agents.core.algorithms import algorithm
 from tdmc_agents.core.covariate import Covariate
 from tdmc_agents.drivers.recorded import TRIALS, Record, Replays, playback_for
 from tdmc_agents.fitting.choices import Choices
 from tdmc_agents.fitting.model import Model, task_for
 from tdmc_agents.many.row_settings import places_of
 from tdmc_agents.rules.two_step_hybrid import TwoStepHybrid
+from tdmc_agents.rules.win_stay_lose_shift import WinStayLoseShift
 from tdmc_agents.run import Algo
 
 if TYPE_CHECKING:
@@ -66,6 +68,10 @@ class Likelihood:
         self.choices, self.names, self.env = choices, list(names), env
         if both := [name for name in self.names if name in settings]:
             raise TypeError(f"{both[0]} is both free and fixed. Leave it out of one of the two.")
+        rewards = choices.steps["reward"][choices.steps["terminated"] & choices.steps["feedback"]]
+        is_unsplit = rewards.nunique() > 1 and not rewards.min() <= 0 < rewards.max()
+        if is_unsplit and issubclass(algorithm(algo), WinStayLoseShift) and "aspiration" not in self.names:
+            settings.setdefault("aspiration", float(rewards.mean()))  # at 0, every trial would be a win, or a loss
         listed = {name: for_each_subject(name, value, choices.subjects) for name, value in settings.items()}
         own = {name: values for name, values in listed.items() if values is not None}
         self._varying = [*self.names, *own]

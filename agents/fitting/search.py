@@ -21,6 +21,8 @@ from numpy.typing import NDArray
 from tdmc_agents.fitting.likelihood import Likelihood
 from tdmc_agents.fitting.parameters import Array, Parameter
 
+FEW_SETTINGS = 2
+"""With more, a start that is far behind may still be on its way to the highest peak, so none gives up."""
 AGREEMENT = 0.01
 """Starts agree if they end within this of the best log posterior."""
 GRADIENT_STEP = 1e-7
@@ -223,7 +225,7 @@ def peaks(posterior: Posterior, starts: int | None = None, known: Array | None =
     if k == 0:
         nothing, ones = np.empty((len(places), 0)), np.ones_like(places)
         return Peaks(nothing, posterior(places, nothing), ones, ones)
-    best, ends = _from_faces(posterior, places, math.inf if starts else 0.7)
+    best, ends = _from_faces(posterior, places, math.inf if starts or k > FEW_SETTINGS else 0.7)
     rounds = [] if known is None else [(places, *Climb(posterior, places, known[:, None]).run())]
     if starts:
         rounds.append((places, *_from_inside(posterior, places, starts, math.inf)))

@@ -18,5 +18,6 @@ class WinStayLoseShift(ControlAgent, name="win-stay-lose-shift"):
     def update(self, state: int, action: int, reward: float, next_state: int, terminated: bool) -> float:
         won = reward > self.aspiration
         for each in range(self.n_actions):
-            self.q_table[state, each] = 1.0 if (each == action) == won else 0.0
+            if self.offers(state, each):
+                self.q_table[state, each] = 1.0 if (each == action) == won else 0.0
         return reward - self.aspiration

@@ -163,3 +163,14 @@ def test_transitions_that_contradict_the_model_are_refused():
 def test_bad_settings_are_named(algo, settings, message):
     with pytest.raises((TypeError, ValueError), match=message):
         log_likelihood(algo, CHOICES, **settings)
+
+
+@pytest.mark.parametrize("pays", [(0, 1), (-1, 0), (1, 10)])
+def test_a_perfect_win_stay_subject_guesses_once_for_each_pair(pays):
+    rng, chosen, rows = np.random.default_rng(0), [0, 0, 0], []
+    for pair, won in rng.integers([3, 2], size=(60, 2)).tolist():
+        rows.append((1, 2 * pair + chosen[pair], pays[won], 2 * pair, 2 * pair + 1))
+        chosen[pair] ^= 1 - won
+    frame = pd.DataFrame(rows, columns=["subject", "choice", "reward", "a", "b"])
+    choices = read_choices(frame, columns={"offered": ["a", "b"]})
+    assert log_likelihood("win-stay-lose-shift", choices, epsilon=0).iloc[0] == pytest.approx(3 * HALF)
