@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gym_tdmc.compiler.origins import in_our_packages, release_of
-from gym_tdmc.tabulating.destinations import Destination, destination
+from gym_tdmc.tabulating.destinations import ELSEWHERE, RECORD, THRESHOLD, destination
 
 Path = tuple[Any, ...]
 """The way to a value: the number of a layer, the name of its attribute, and then any further names and keys."""
@@ -129,9 +129,9 @@ class Unknown:
     def _real(self, recorded: tuple[Any, ...], extremes: tuple[Any, ...] = ()) -> Any:
         """One of two values for a record, so that what keeps it is seen to differ, or one of the extremes."""
         found = destination(sys._getframe(2))
-        if found is Destination.ELSEWHERE or (found is Destination.THRESHOLD and not extremes):
+        if found == ELSEWHERE or (found == THRESHOLD and not extremes):
             raise MayMatter(self.sources)
-        return self.oracle.ask(self.sources, recorded if found is Destination.RECORD else extremes)
+        return self.oracle.ask(self.sources, recorded if found == RECORD else extremes)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -26,11 +26,11 @@ from gym_tdmc.tabulating.uniform import Uniform
 from gym_tdmc.tabulating.unknown import Path, Unknown
 
 
-class Missing(enum.Enum):
-    MISSING = "missing"
+class Missing:
+    """The value of an attribute that is not there."""
 
 
-MISSING = Missing.MISSING
+MISSING = Missing()
 ATOMS = {int, float, complex, bool, str, bytes, range, Fraction, Missing, types.NoneType, *np.sctypeDict.values()}
 ATOMS = ATOMS - {np.void, np.object_} | {datetime.date, datetime.datetime, datetime.timedelta, Decimal}
 SEQUENCES = (list, deque, bytearray, array.array)
