@@ -155,7 +155,6 @@ class Tabulation(NamedTuple):
     time_limit: float
     ignored: frozenset[Path]
     """The attributes that were shown not to matter."""
-    calls: int
 
     def env(self, render_mode: str | None = None) -> Env:
         env = TabularEnv(self.mdp, render_mode)
@@ -181,4 +180,4 @@ def tabulation(env: Env, state: Iterable[str] = (), limits: Limits = LIMITS, pro
             "does. In the model, such an action does what the state's first offered action does.",
             stacklevel=3,
         )
-    return Tabulation(_model(found), found.time_limit, frozenset(found.replica.unknowns), found.calls)
+    return Tabulation(_model(found), found.time_limit, frozenset(found.replica.unknowns))
