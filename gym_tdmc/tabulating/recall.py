@@ -7,9 +7,8 @@ from gymnasium import Space
 from gym_tdmc.any_env.attributes import BOOKKEEPING
 from gym_tdmc.any_env.copying import single_env
 from gym_tdmc.any_env.layers import Env, layers
-from gym_tdmc.compiler.fields import Part
 from gym_tdmc.compiler.identity import identify
-from gym_tdmc.compiler.struct import Struct
+from gym_tdmc.compiler.struct import fields_of
 from gym_tdmc.tabulating.memory import undoing
 from gym_tdmc.tabulating.model import Tabulation, tabulation, undisturbed
 from gym_tdmc.tabulating.refusals import Refusal
@@ -26,10 +25,7 @@ def _fingerprint(env: Env, ignored: frozenset[Path]) -> str | None:
         copy.reset(seed=0)
         found: list[object] = [limit]
         for number, layer in enumerate(layers(copy)):
-            fields = layer._fields.items() if isinstance(layer, Struct) else ()
-            everything = vars(layer) | {
-                name: getattr(layer, name) for name, each in fields if not isinstance(each, Part)
-            }
+            everything = vars(layer) | fields_of(layer)
             kept = {name: value for name, value in everything.items() if (number, name) not in ignored}
             names = sorted(kept.keys() - BOOKKEEPING - {"env"})
             found += [type(layer), [(x, repr(kept[x]) if isinstance(kept[x], Space) else kept[x]) for x in names]]
